@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -145,8 +145,9 @@ async def _mongodb(arena: Arena) -> None:
     from agents.extensions.memory import MongoDBSession
     from pymongo import AsyncMongoClient
 
-    # This is the write concern that a store takes on a standalone.
-    client: AsyncMongoClient[Any] = AsyncMongoClient(arena.server, w=1, journal=True)
+    # These are the write concerns that a store takes on a replica set and on a standalone.
+    concern = {"w": "majority"} if "replicaSet" in arena.url else {"w": 1, "journal": True}
+    client: AsyncMongoClient[Any] = AsyncMongoClient(arena.server, **concern)
     await arena.stack.enter_async_context(client)
     await client.bench.floor.create_index("name")
     arena.floor = lambda: floors.MongoFloor(client.bench.floor)
@@ -159,11 +160,23 @@ _SET_UPS = {"filesystem": _filesystem, "redis": _redis, "postgres": _postgres, "
 NAMES = list(_SET_UPS)
 
 
+def server(name: str) -> AbstractContextManager[Any]:
+    """Start a backend's server, and yield its harness."""
+    # The tests' Postgres never flushes. Here every server has its own default durability.
+    return postgres.server() if name == "postgres" else backends.running(name)
+
+
+@asynccontextmanager
+async def at(name: str, url: str) -> AsyncIterator[Arena]:
+    """The contenders on a server that is running already."""
+    async with AsyncExitStack() as stack:
+        arena = Arena(url, stack)
+        await _SET_UPS[name](arena)
+        yield arena
+
+
 @asynccontextmanager
 async def running(name: str) -> AsyncIterator[Arena]:
-    # The tests' Postgres never flushes. Here every server has its own default durability.
-    with postgres.server() if name == "postgres" else backends.running(name) as harness:
-        async with AsyncExitStack() as stack:
-            arena = Arena(harness.fresh_url(), stack)
-            await _SET_UPS[name](arena)
+    with server(name) as harness:
+        async with at(name, harness.fresh_url()) as arena:
             yield arena
