@@ -39,10 +39,19 @@ def test_examples_run(page, harness, tmp_path, monkeypatch):
                 runner.run(awaited)
 
 
+def leads_somewhere(link, page):
+    name, _, anchor = link.partition("#")
+    target = page.parent / name if name else page
+    if not (anchor and target.is_file()):
+        return target.exists()
+    headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+    return anchor in (re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings)
+
+
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", (ROOT / page).read_text())
-    assert [each for each in targets if not (ROOT / page).parent.joinpath(each).exists()] == []
+    links = re.findall(r"\]\((?!https?:)([^)]+)", (ROOT / page).read_text())
+    assert [link for link in links if not leads_somewhere(link, ROOT / page)] == []
 
 
 def test_the_quickstart():
