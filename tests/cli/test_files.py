@@ -133,6 +133,7 @@ def test_the_wrong_kind_of_file_is_given_up_on():
     [
         (io.BytesIO(gzip.compress(gzip.compress(b"{}"))), "Unpack it"),
         (io.BytesIO("{}\n".encode("utf-16")[:-1]), "Save it as UTF-8"),
+        (io.BytesIO(b"SQLite format 3\0\x10\0\n\xff"), "SQLite database.*--from"),
         (io.StringIO("{}"), '"rb" mode'),
         ("missing.jsonl", "No such file"),
         (".", "holds no .json"),

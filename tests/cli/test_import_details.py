@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import historystore as hs
+from historystore.importers import read
 from tests.cli import samples
 from tests.cli.samples import OWNED, chatgpt, file_of, key, lines, said
 
@@ -190,3 +191,36 @@ def test_the_command_refuses_what_would_expire_unless_that_is_meant(cli, refused
     arguments, text = ("import", "-", "--ttl", "30d"), lines(OWNED)
     assert "pass --allow-expired" in refused(*arguments, input=text)
     assert "1 left out" in cli(*arguments, "--allow-expired", input=text).stdout
+
+
+def with_reasoning(edges, current):
+    """A ChatGPT conversation in which the nodes b and c are the model's reasoning."""
+    entry = chatgpt(edges, current)
+    thoughts = {"content_type": "thoughts", "thoughts": [{"summary": "Hm", "content": "Add them"}]}
+    recap = {"content_type": "reasoning_recap", "content": "Thought for 2s"}
+    for node, content in (("b", thoughts), ("c", recap)):
+        entry["mapping"][node]["message"]["content"] = content
+    return entry
+
+
+def test_chatgpts_reasoning_is_kept_but_is_not_something_that_it_said(store):
+    store.import_file(file_of(with_reasoning("root-q q-b b-c c-d", "d")))
+    messages = store.load(key("tree")).messages
+    assert messages[1]["chatgpt"]["content"]["thoughts"][0]["content"] == "Add them"
+    converted = hs.convert(messages, to="openai-chat")
+    assert [message["content"] for message in converted] == ["text q", "text d"]
+
+    regenerated = store.import_file(file_of(with_reasoning("root-q q-b b-c c-d q-e", "e")))
+    assert regenerated.failures == []
+    assert store.load(key("tree")).messages[-1]["content"] == "text e"
+
+
+def test_a_chatgpt_conversation_stored_with_its_reasoning_as_text_still_takes_new_messages(store):
+    [earlier] = read(file_of(with_reasoning("root-q q-b b-c c-d", "d")))
+    texts = ["text q", "Add them", "Thought for 2s", "text d"]
+    as_stored = [
+        each | {"content": text} for each, text in zip(earlier.messages, texts, strict=True)
+    ]
+    store.append(key("tree"), as_stored)
+    report = store.import_file(file_of(with_reasoning("root-q q-b b-c c-d d-r", "r")))
+    assert (report.updated, report.messages, report.failures) == (1, 1, [])

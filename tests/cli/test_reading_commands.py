@@ -77,6 +77,7 @@ def test_without_a_user_ls_and_export_cover_the_tenant_and_no_other(cli, store):
         documents = map(json.loads, cli("export", *options).stdout.splitlines())
         assert sorted(each["conversation"] for each in heads) == list(expected)
         assert sorted(each["conversation"] for each in documents) == list(expected)
+    assert "--all-tenants" in cli("ls").stderr
 
 
 def test_ls_puts_the_newest_first_and_misses_none_of_a_long_listing(cli, store, monkeypatch):

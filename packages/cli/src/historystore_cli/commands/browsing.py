@@ -45,11 +45,11 @@ def ls(tenant: str, user: str | None, all_tenants: bool, limit: int | None, as_j
         start = 0 if all_tenants else 1 if user is None else 2
         headings = "TENANT", "USER", "CONVERSATION", "MESSAGES", "UPDATED (UTC)", "TITLE"
         echo_table(headings[start:], (_row(head)[start:] for head in chain([first], heads)))
+    elif all_tenants:
+        echo("No conversations.", err=True)
     else:
         whose = "" if user is None else f"user {user!r} of "
-        echo(
-            f"No conversations{'' if all_tenants else f' for {whose}tenant {tenant!r}'}.", err=True
-        )
+        echo(f"No conversations for {whose}tenant {tenant!r}. --all-tenants lists all.", err=True)
 
 
 def _ordered(heads: Iterator[hs.Head], limit: int | None) -> Iterator[hs.Head]:

@@ -21,7 +21,28 @@ def read(entry: dict[str, Any]) -> Iterator[Conversation]:
     bulky = {name: each for name, each in trunk.metadata.items() if isinstance(each, list | dict)}
     trunk.metadata = {name: each for name, each in trunk.metadata.items() if name not in bulky}
     trunk.state = {name: each for name, each in bulky.items() if each} or UNSET
-    return with_branches(trunk, parents, messages, entry.get("current_node"), _DETAILS)
+    branches = list(with_branches(trunk, parents, messages, entry.get("current_node"), _DETAILS))
+    return map(_without_reasoning, branches)
+
+
+def _without_reasoning(branch: Conversation) -> Conversation:
+    """Leave reasoning only in the details, or a model would be sent it as an earlier answer."""
+    if any(map(_is_reasoning, branch.messages)):
+        branch.former = branch.messages
+        branch.messages = [
+            each | {"content": ""} if _is_reasoning(each) else each for each in branch.former
+        ]
+    # The tree knows its messages by their text, which stored reasoning does not have.
+    holds = branch.holds
+    branch.holds = lambda message: _is_reasoning(message) or bool(holds and holds(message))
+    return branch
+
+
+def _is_reasoning(message: Message) -> bool:
+    match message.get(_DETAILS):
+        case {"content": {"content_type": "thoughts" | "reasoning_recap"}}:
+            return True
+    return False
 
 
 def _nodes(mapping: object) -> tuple[Parents, dict[str, Message]]:

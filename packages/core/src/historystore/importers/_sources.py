@@ -30,6 +30,7 @@ from ._streams import (
 
 _ZIP = b"PK\x03\x04", b"PK\x05\x06"
 _OTHER_PACKING = (*_ZIP, GZIP, b"\x28\xb5\x2f\xfd", b"BZh", b"\xfd7zXZ", b"7z\xbc\xaf", b"Rar!")
+_SQLITE = b"SQLite format 3\0"
 _TAR_MARK, _TAR_MARK_AT = (b"ustar\x00", b"ustar  \x00"), 257
 _WANTED = re.compile(r".*\.((json|jsonl|ndjson)(\.gz)?|zip)", re.IGNORECASE | re.DOTALL)
 # ChatGPT and Claude put the account, feedback and uploads beside the conversations.
@@ -66,6 +67,11 @@ def text_of(file: File) -> Iterator[IO[str]]:
         start = binary.peek(512)
         if start.startswith(_OTHER_PACKING) or start.startswith(_TAR_MARK, _TAR_MARK_AT):
             raise StreamError(f"It is packed twice, or with neither zip nor gzip. {_UNPACK}")
+        if start.startswith(_SQLITE):
+            raise StreamError(
+                "It is a SQLite database, not JSON. To move in from a framework's own store, use "
+                "historystore import --from FRAMEWORK."
+            )
         text = io.TextIOWrapper(binary, json.detect_encoding(start[:4]), "surrogateescape")
         try:
             yield text
