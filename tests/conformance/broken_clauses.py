@@ -73,6 +73,16 @@ class SkipsTheCheckOnAReset(Full):
         return await super().swap(key, stored.head if stored and change.reset else base, change)
 
 
+@fails("driver.swap-takes-bundles")
+class CutsOnlyUnderANewLineage(Full):
+    def _apply(self, key, change):
+        stored = self.conversations.get(key)
+        if stored and change.commits and stored.head.lineage == change.head.lineage:
+            new = [each for each in change.commits if each.start >= stored.head.count]
+            change = replace(change, keep=stored.head.count, commits=new)
+        super()._apply(key, change)
+
+
 @fails("driver.swap-removes")
 class CutsTokensToo(Full):
     def _apply(self, key, change):

@@ -152,7 +152,7 @@ def test_a_summary_that_a_compaction_overtakes_is_not_saved(store):
 @pytest.mark.parametrize("later", [2, 300])
 def test_reading_costs_the_same_however_much_is_set_aside(store, options, later):
     reads = []
-    for count in 100, 1000:
+    for count in 100, 996:  # these end at the same place in a block of bundled messages
         store.replace(KEY, [], start=0, expected=hs.ANY)
         for _ in range(count):
             store.append(KEY, turns(1))

@@ -68,6 +68,18 @@ def test_what_needs_no_newer_format_stays_open_to_both(stores):
     assert [record.value for record in store.records(KEY)] == ["Dear", 2, 3]
 
 
+def test_the_old_release_reads_cuts_and_adds_to_bundled_commits(stores):
+    store, old = stores
+    for number in range(3, 170):
+        store.append(KEY, said(number))
+        if number % 40 == 0:
+            assert old("result = store.load(key).messages") == said(*range(number + 1))
+    assert old("result = store.load(key, last=99).messages") == said(*range(71, 170))
+    assert old("result = store.page(key, limit=2, after='99').items[0].message") == said(100)[0]
+    old("store.replace(key, [{'role': 'user', 'content': 'cut'}], start=100, expected=hs.ANY)")
+    assert store.load(KEY).messages == said(*range(100), "cut")
+
+
 def test_records_that_the_old_release_wrote_in_number_move_into_pages(stores):
     store, old = stores
     old(f"for name, n in {MANY!r}.items(): store.put_record(key, name, n, expected=hs.EMPTY)")

@@ -231,6 +231,11 @@ class Driver(ABC):
     """Whether a call costs the same however many slots the conversation has. If so, a user's
     derived log keeps a slot for each source, which other tables can then depend on."""
 
+    takes_bundles = False
+    """Whether a `swap` that drops the newest few dozen commits costs about what an append does.
+    If so, the core now and then stores older commits again as one, which loads faster and takes
+    less room. The `lineage` stays as it is. A `readable` driver gets none."""
+
     @abstractmethod
     async def read(self, key: Key, query: Query) -> Snapshot | None:
         """Answer `query`, or return None if there is no such conversation."""

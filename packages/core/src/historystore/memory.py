@@ -37,6 +37,7 @@ class _Conversation:
 
 class MemoryDriver(Driver):
     mode = "instant"
+    takes_bundles = True
 
     def __init__(self) -> None:
         self.conversations: dict[Key, _Conversation] = {}

@@ -50,7 +50,7 @@ _listing = msgpack.Decoder(list[_Listed]).decode
 
 
 class PostgresDriver(Driver):
-    cheap_slots = True
+    cheap_slots = takes_bundles = True
 
     def __init__(self, database: Database, db_schema: str) -> None:
         self.mode = "asyncio" if database.source.asynchronous else "blocking"

@@ -37,7 +37,7 @@ _appended = msgpack.Decoder(tuple[StoredHead, str | None]).decode
 
 
 class RedisDriver(Driver):
-    cheap_slots = True
+    cheap_slots = takes_bundles = True
 
     def __init__(self, client: Client, prefix: str, eviction: Eviction) -> None:
         self.mode = "asyncio" if client.asynchronous else "blocking"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 import historystore as hs
-from historystore.driver import Append, Change, blank_head
+from historystore.driver import Append, Change, Query, blank_head
 
 from ...checks import blaming, expect, present
 from ...conversation import HOUR, Conversation, fresh, now, starting
@@ -113,6 +113,20 @@ def swap_removes(lab: Lab) -> None:
     chat.verify("after a reset")
     chat.swap(chat.change(9))
     chat.verify("after a reset and a new commit")
+
+
+@driver_rule("The driver drops or forgets commits only when the `lineage` changes.")
+def swap_takes_bundles(lab: Lab) -> None:
+    """With `takes_bundles`, `swap` puts other commits in place of the newest under one lineage."""
+    chat = Conversation(lab)
+    if not chat.driver.takes_bundles:
+        raise NotApplicable("the driver takes no bundles")
+    lineage = chat.swap(chat.change(2, 1, 3, 1, 2)).lineage
+    chat.verify("before commits were joined")
+    joining = chat.cut(2, 5, 2, 1)
+    chat.swap(replace(joining, head=replace(joining.head, lineage=lineage)))
+    chat.verify("after commits were joined")
+    chat.verify("from the middle of joined commits", Query(4, 5))
 
 
 @driver_rule("`delete` removes the head, and leaves commits, slots or tokens that then come back.")

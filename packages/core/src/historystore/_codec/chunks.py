@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from io import BytesIO
 
 import msgspec
+from msgspec.structs import astuple
 
 from ..driver import Commit
 from ..errors import DamagedError
@@ -21,7 +24,9 @@ _CHUNK_MESSAGES = 128
 _CHUNK_BYTES = 256 * 1024
 _BUNDLE_BYTES = 4 * 2**20
 
-_Index = list[tuple[int, int, int, tuple[int, str | None, int, str | None]]]
+_StampFields = tuple[int, str | None, int, str | None]
+_Index = list[tuple[int, int, int, _StampFields]]
+_decode_index = msgspec.json.Decoder(_Index).decode
 
 
 class Chunk(msgspec.Struct, frozen=True, gc=False):
@@ -38,6 +43,8 @@ class Chunk(msgspec.Struct, frozen=True, gc=False):
     """Why the commit cannot be read. `body` is then the record as it is stored."""
     born: Birthplace | None = None
     """Where the first message was first written, if a replace has put it here since."""
+    bundled: bool = False
+    """Whether it was read from a bundle, and so may not begin a commit."""
 
     def birthplace(self, index: int) -> Birthplace:
         """Where the message that is now at `index` was first written."""
@@ -134,26 +141,24 @@ def seal(codec: Codec, key: Key, chunks: Iterable[Chunk]) -> list[Commit]:
     ]
 
 
-def bundle(codec: Codec, key: Key, chunks: Sequence[Chunk]) -> list[Commit]:
-    """Make few commits of many chunks, which compress far better together."""
+def seal_for_archive(codec: Codec, key: Key, chunks: Sequence[Chunk]) -> list[Commit]:
+    """Make few commits of many chunks, as small as they can be."""
     if codec.readable or any(chunk.born for chunk in chunks):  # a bundle's index has no birthplace
         return seal(codec, key, chunks)
-    commits = []
-    for run in _runs(chunks):
-        first, last = run[0], run[-1]
-        index: _Index = [
-            (
-                each.version,
-                each.end - each.start,
-                each.time - first.time,
-                msgspec.structs.astuple(each.stamp),
-            )
-            for each in run
-        ]
-        body = b"\n".join((msgspec.json.encode(index), *(each.body for each in run)))
-        record = codec.seal(key, "", body, first.time, count=last.end - first.start, bundle=True)
-        commits.append(Commit(last.version, first.start, last.end, last.size, record))
-    return commits
+    return [bundle(codec, key, run, thorough=True) for run in _runs(chunks)]
+
+
+def bundle(codec: Codec, key: Key, chunks: Sequence[Chunk], *, thorough: bool = False) -> Commit:
+    """Make one commit of many chunks, which compress far better together."""
+    first, last = chunks[0], chunks[-1]
+    index: _Index = [
+        (each.version, each.end - each.start, each.time - first.time, astuple(each.stamp))
+        for each in chunks
+    ]
+    body = b"\n".join((msgspec.json.encode(index), *(each.body for each in chunks)))
+    count = last.end - first.start
+    record = codec.seal(key, "", body, first.time, count=count, bundle=True, thorough=thorough)
+    return Commit(last.version, first.start, last.end, last.size, record)
 
 
 def _runs(chunks: Sequence[Chunk]) -> Iterator[Sequence[Chunk]]:
@@ -203,16 +208,24 @@ def _missing(version: int, start: int, stop: int) -> Chunk:
 
 
 def _unbundle(commit: Commit, time: int, body: bytes) -> list[Chunk]:
-    index, *bodies = body.split(b"\n")
+    lines = BytesIO(body)  # it finds line feeds several times as fast as `split` does
+    index, bodies = lines.readline(), [line.rstrip(b"\n") for line in lines]
     chunks, start, size = [], commit.start, commit.size - sum(map(len, bodies))
     try:
-        entries = zip(msgspec.json.decode(index, type=_Index), bodies, strict=True)
-        for (version, count, delay, stamp), text in entries:
-            size += len(text)
+        for (version, count, delay, stamp), text in zip(_decode_index(index), bodies, strict=True):
+            end, size = start + count, size + len(text)
             chunks.append(
-                Chunk(version, start, start + count, size, time + delay, Stamp(*stamp), text)
+                Chunk(
+                    version, start, end, size, time + delay, _stamp(stamp), text, None, None, True
+                )
             )
-            start += count
+            start = end
     except (ValueError, msgspec.MsgspecError) as error:
         raise DamagedError("its index is malformed") from error
     return chunks
+
+
+@lru_cache(256)
+def _stamp(fields: _StampFields) -> Stamp:
+    """One object for equal stamps, since readers compare them by identity first."""
+    return Stamp(*fields)

@@ -63,13 +63,14 @@ class Codec:
         count: int = 0,
         bundle: bool = False,
         born: Birthplace | None = None,
+        thorough: bool = False,
     ) -> bytes:
         stamped, version = _encode_stamp(stamp, born), NEWEST_FORMAT if born else FORMAT
         if self.readable and not self.keyring:
             content = b'"value":%b}' if role else b'"messages":[%b]}'
             header = b'"format":%d,"time":%d,"count":%d,"stamp":%b,\t'
             return _text(header % (version, time, count, stamped or b"null") + content % body)
-        packed = compress(body, thorough=bundle)
+        packed = compress(body, thorough=thorough)
         flags = (
             (_COMPRESSED if packed else 0)
             | (_ENCRYPTED if self.keyring else 0)

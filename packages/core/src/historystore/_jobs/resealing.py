@@ -78,7 +78,7 @@ def _after(sealed: Sequence[Commit], engine: Engine, key: Key, rest: Contents) -
         chunks.append(replace(chunk, size=size))
     head = replace(rest.head, lineage=resealed_lineage(rest.head.lineage))
     rest = replace(rest, head=head, guard=replace(rest.guard, moved=False), chunks=chunks)
-    change = rest.sealed(engine.codec, key, fresh_id())
+    change = rest.sealed(engine, key, fresh_id())
     return replace(change, head=replace(change.head, size=size), commits=[*sealed, *change.commits])
 
 

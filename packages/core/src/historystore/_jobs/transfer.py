@@ -70,7 +70,7 @@ async def place_latest(
             return True
         head = replace(contents.head, lineage=resealed_lineage(contents.head.lineage))
         placed = replace(contents.detached(), head=head)
-        change = placed.sealed(engine.codec, key, _COPY_TAG + fresh_id())
+        change = placed.sealed(engine, key, _COPY_TAG + fresh_id())
         if await hot.swap(key, base, change):
             break
         await attempts.lost()

@@ -71,7 +71,7 @@ async def move(tiers: Tiers, key: Key, revision: str) -> bool:
     if not await hot.swap(key, head, Change(announced, head.count, frees=True)):
         return False
     codec = Codec(tiers.codec.keyring, cold.driver.readable)
-    copy = replace(contents.detached(), tokens=()).sealed(codec, key, tag, bundled=True)
+    copy = replace(contents.detached(), tokens=()).sealed_for_archive(codec, key, tag)
     if await cold.swap(key, existing and existing.head, copy):
         guard = replace(contents.guard.encrypted(codec.keyring), copy=tag, moved=True)
         stub = replace(head, tag=fresh_id(), guard=encode_guard(guard))
@@ -91,7 +91,7 @@ async def bring_back(tiers: Tiers, key: Key) -> None:
     head, guard = snapshot.head, decode_guard(snapshot.head.guard)
     contents = Contents.open(tiers.codec, key, snapshot)
     contents = replace(contents, guard=replace(guard, moved=False))
-    if await tiers.hot.swap(key, head, contents.sealed(tiers.codec, key, fresh_id())):
+    if await tiers.hot.swap(key, head, contents.sealed(tiers, key, fresh_id())):
         tiers.cache.drop(key)
         # If this fails the guard still announces the copy, and `prune` removes it.
         with suppress(UnavailableError):

@@ -7,13 +7,15 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from .._codec.chunks import Chunk, bundle, seal, unseal
+from .._codec.chunks import Chunk, seal_for_archive, unseal
 from .._codec.records import Codec
-from ..driver import Change, Query, Snapshot, StoredHead, Token
+from ..driver import Change, Commit, Query, Snapshot, StoredHead, Token
 from ..keys import Key
+from .bundling import seal_in_blocks
 from .damage import METADATA, open_body, refuse_damage
 from .guard import Guard, decode_guard, encode_guard
 from .record_pages import unpacked
+from .tiers import Tiers
 
 EVERYTHING = Query(0, None, everything=True, for_write=True)
 
@@ -43,8 +45,14 @@ class Contents(Struct, frozen=True):
         tokens = sorted(snapshot.tokens, key=lambda token: token.version)
         return cls(head, guard, chunks, slots, metadata, tokens)
 
-    def sealed(self, codec: Codec, key: Key, tag: str, *, bundled: bool = False) -> Change:
-        """The change that puts these contents in place of whatever is at `key`."""
+    def sealed(self, tiers: Tiers, key: Key, tag: str) -> Change:
+        """The change that puts these contents in place of whatever the hot store has at `key`."""
+        return self._change(tiers.codec, key, tag, seal_in_blocks(tiers, key, self.chunks))
+
+    def sealed_for_archive(self, codec: Codec, key: Key, tag: str) -> Change:
+        return self._change(codec, key, tag, seal_for_archive(codec, key, self.chunks))
+
+    def _change(self, codec: Codec, key: Key, tag: str, commits: Sequence[Commit]) -> Change:
         time, guard = self.head.updated_at, self.guard.encrypted(codec.keyring, alone=True)
         head = replace(
             self.head,
@@ -54,7 +62,6 @@ class Contents(Struct, frozen=True):
             metadata=self.metadata and codec.seal(key, METADATA, self.metadata, time),
         )
         slots = {name: codec.seal(key, name, body, time) for name, body in self.slots.items()}
-        commits = bundle(codec, key, self.chunks) if bundled else seal(codec, key, self.chunks)
         return Change(head, 0, commits, slots, self.tokens, reset=True)
 
     def detached(self) -> Contents:

@@ -7,13 +7,14 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from .._base.ids import as_bytes, last_cut, next_lineage
-from .._codec.chunks import Chunk, seal
+from .._codec.chunks import Chunk
 from .._codec.records import NEWEST_FORMAT
-from ..driver import Append, Change, Commit, StoredHead
+from ..driver import Append, Change, StoredHead
 from ..errors import ConflictError, InvalidInputError
 from ..keys import Key
 from ..models import EMPTY
 from . import metadata, tokens
+from .bundling import seal_in_blocks, would_bundle
 from .damage import damaged_commit
 from .drafts import Draft
 from .engine import Engine
@@ -55,9 +56,12 @@ def stored_or_first_ttl(head: StoredHead, first_ttl: int | None) -> int | None:
 
 
 async def plan(
-    moment: Moment, draft: Draft, append: Append, head: StoredHead
+    moment: Moment, draft: Draft, append: Append, head: StoredHead, again: Sequence[Chunk]
 ) -> tuple[Change, list[Chunk]]:
-    """The change that an admitted draft makes to `head`, and its chunks in their places."""
+    """The change that an admitted draft makes to `head`, and its chunks in their places.
+
+    An append stores the chunks in `again`, which end the log, once more before its own.
+    """
     codec, key = moment.engine.codec, draft.key
     ttl = stored_or_first_ttl(head, draft.first_ttl) if draft.ttl is None else draft.ttl or None
     created_at, updated_at = _times(draft, head, ttl)
@@ -66,9 +70,8 @@ async def plan(
         edited = metadata.merged(codec, key, head.metadata, draft.metadata, draft.time)
         head = replace(head, metadata=edited)
     last: Chunk | None = None
-    remainder: list[Chunk] = []
     if draft.start is not None:
-        head, last, remainder = await _cut(moment, head, draft.start, draft.cut_id)
+        head, last, again = await _cut(moment, head, draft.start, draft.cut_id)
     chunks = _placed(draft, head, last.version if last else 0)
     bodies: dict[str, bytes | None] = {}
     for companion in draft.companions:
@@ -78,15 +81,14 @@ async def plan(
     _, note = tokens.issue(as_bytes(append.revision), updated_at, draft.identity)
     change = replace(append, now=updated_at, note=note, ttl=None).onto(replace(head, ttl=None))
     assert change is not None
-    commits: Sequence[Commit] = change.commits
-    after = replace(change.head, ttl=ttl)
-    if any(chunk.born for chunk in draft.chunks):
-        commits = seal(codec, key, chunks)
-        after = replace(after, count=chunks[-1].end, size=chunks[-1].size)
+    commits, after = change.commits, replace(change.head, ttl=ttl)
+    if again or any(chunk.born for chunk in draft.chunks) or would_bundle(moment.engine, chunks):
+        commits = seal_in_blocks(moment.engine, key, [*again, *chunks])
+        after = replace(after, count=commits[-1].end, size=commits[-1].size)
     change = Change(
         with_format(after, bodies, chunks),
-        remainder[0].start if remainder else change.keep,
-        [*seal(codec, key, remainder), *commits],
+        again[0].start if again else change.keep,
+        commits,
         {**moment.engine.seal_slots(key, bodies, draft.time), **change.slots},
         [replace(token, count=after.count) for token in change.tokens],
         frees=draft.frees,

@@ -14,7 +14,7 @@ from .._runtime.connection import Attempts
 from ..driver import STATE_SLOT, Append, Change, Commit, Query, StoredHead, blank_head
 from ..errors import HistoryStoreError, UnavailableError
 from ..models import EMPTY
-from . import archive, tokens
+from . import archive, bundling, tokens
 from .cache import edge_of
 from .drafts import Draft
 from .engine import Engine
@@ -32,6 +32,8 @@ async def commit(engine: Engine, draft: Draft) -> StoredHead:
     - already applied: an earlier try, or an earlier call with the same key, got through;
     - appendable: a plain append under the guard as it is, which cannot lose to other writers;
     - needs a swap: anything else, which starts again if another writer comes between.
+
+    An append that is due to bundle older commits is a swap too, while the cached head is current.
     """
     write = _Write(engine, draft)
     try:
@@ -47,18 +49,29 @@ async def commit(engine: Engine, draft: Draft) -> StoredHead:
 class _Write:
     """The tries of one draft. Each method that writes returns None if it must be tried again."""
 
-    __slots__ = ("_append", "_declined_guard", "_draft", "_engine", "_lost", "attempts")
+    __slots__ = (
+        "_append",
+        "_bundling",
+        "_declined_guard",
+        "_draft",
+        "_engine",
+        "_lost",
+        "attempts",
+    )
 
     def __init__(self, engine: Engine, draft: Draft) -> None:
         self._engine, self._draft = engine, draft
         self._append = _as_append(engine, draft)
+        self._bundling = (
+            bundling.due(engine, draft.key, draft.count) if draft.start is None else None
+        )
         self._declined_guard: bytes | None = None
         self._lost = tokens.LostReplies()
         self.attempts = Attempts(engine.hot)
 
     async def try_without_reading(self) -> StoredHead | None:
         engine, draft = self._engine, self._draft
-        if draft.is_plain_append:
+        if draft.is_plain_append and not self._bundling:
             guard = self._likely_guard()
             return None if guard is None else await self._send_append(guard)
         if draft.start is not None or not (
@@ -77,13 +90,17 @@ class _Write:
         planned = None
         # What is cached may be out of date, so only a read can refuse a write.
         with suppress(HistoryStoreError, Changed):
-            planned = await plan(moment, draft, self._under(admit(engine, draft, head)), head)
+            planned = await self._plan(moment, head, admit(engine, draft, head))
         return planned and await self._send_swap(head, moment, *planned)
 
     async def read(self) -> tuple[StoredHead | None, Moment]:
         """The head to compare against, which may have expired, and the live conversation."""
         key, query = self._draft.key, self._query()
         base, snapshot = await self._engine.read_for_write(key, query)
+        if self._bundling and not (snapshot and snapshot.head.tag == self._bundling.tag):
+            # If the stale head stayed in the cache, every later append would seem due too.
+            self._bundling = None
+            self._engine.cache.drop(key)
         return base, Moment(self._engine, key, query, snapshot)
 
     async def already_applied(self, moment: Moment) -> StoredHead | None:
@@ -105,16 +122,24 @@ class _Write:
         guard = admit(self._engine, draft, head)
         if draft.ttl:
             await archive.before_new_ttl(self._engine, draft.key, head, draft.ttl)
-        if draft.is_plain_append and guard == head.guard != self._declined_guard:
+        is_plain = draft.is_plain_append and not self._bundling
+        if is_plain and guard == head.guard != self._declined_guard:
             return await self._send_append(guard)
         with suppress(Changed):
-            change, chunks = await plan(moment, draft, self._under(guard), head)
+            change, chunks = await self._plan(moment, head, guard)
             if base and not snapshot:
                 change = replace(change, reset=True)  # clear the expired conversation's slots
             if applied := await self._send_swap(base, moment, change, chunks):
                 return applied
         await self.attempts.lost()
         return None
+
+    async def _plan(
+        self, moment: Moment, head: StoredHead, guard: bytes
+    ) -> tuple[Change, list[Chunk]]:
+        due = self._bundling
+        again = due.chunks if due and due.tag == head.tag else ()
+        return await plan(moment, self._draft, self._under(guard), head, again)
 
     async def _send_append(self, guard: bytes) -> StoredHead | None:
         draft, append = self._draft, self._under(guard)
