@@ -19,6 +19,7 @@ __all__ = [
     "AlreadyExistsError",
     "BufferedSessionService",
     "DatabaseSessionService",
+    "Event",
     "GetSessionConfig",
     "HistoryStoreSessionService",
     "Session",

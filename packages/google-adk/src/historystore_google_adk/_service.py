@@ -14,18 +14,17 @@ from google.adk.platform.time import get_time
 from google.adk.platform.uuid import new_uuid
 from google.adk.sessions import BaseSessionService, Session, State
 from google.adk.sessions.base_session_service import GetSessionConfig, ListSessionsResponse
-from pydantic import TypeAdapter
 
 from historystore import EMPTY, ConflictError, Head, History, Key, Message
 from historystore.adapting import (
     AnyStore,
-    build_messages,
     in_order,
     retry_on_conflict,
     runtime,
     stamped,
 )
 
+from ._events import build_events
 from ._layout import (
     LISTED_STATE,
     SCHEMA,
@@ -42,7 +41,6 @@ from ._window import WindowConfig, load_window
 # Where ADK's own services keep the revision that a `Session` object was read at. Its buffering
 # wrapper copies this attribute. If ADK renames it, it becomes an ordinary attribute of ours.
 _REVISION = "_storage_update_marker"
-_EVENTS = TypeAdapter(list[Event])
 
 
 class HistoryStoreSessionService(BaseSessionService):
@@ -196,7 +194,7 @@ class HistoryStoreSessionService(BaseSessionService):
             messages = [each for each in messages if each.get("timestamp", after) >= after]
         if last is not None:
             messages = messages[-last:] if last else []
-        return history, _build(key, history, messages)
+        return history, build_events(key, history, messages)
 
     async def _listed_values(self, head: Head) -> Values | None:
         """A listed session's own state, or None if the conversation is not ADK's."""
@@ -231,12 +229,3 @@ def _is_current(session: Session, history: History) -> bool:
         return False
     has_newest = [e.id for e in session.events[-1:]] == [m.get("id") for m in history.messages]
     return has_newest or Stored.of(history).last_update_time(history) <= session.last_update_time
-
-
-def _build(key: Key, history: History, messages: list[Message]) -> list[Event]:
-    """`messages` as events. They were picked from `history`, which knows a bad one's index."""
-    try:
-        return _EVENTS.validate_python(messages)
-    except ValueError:
-        build_messages(key, history, Event.model_validate, "google-adk")
-        raise
