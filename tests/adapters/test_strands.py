@@ -286,6 +286,53 @@ async def test_a_checkpoint_is_restored_and_the_abandoned_turn_stays_in_the_log(
     assert "b" in await logged(store)
 
 
+@pytest.mark.parametrize("save_on", ["invocation", "message"])
+@pytest.mark.parametrize("by", ["a guardrail", "edit", "replace"])
+async def test_a_redaction_reaches_checkpoints(store, by, save_on):
+    from strands.hooks import BeforeModelCallEvent
+
+    agent, taken = agent_on(storage_in(store), window=2, manager={"save_latest_on": save_on}), []
+
+    async def take_a_checkpoint(_):
+        taken.append(await agent.sessions.save_snapshot(agent, is_latest=False))
+
+    agent.hooks.add_callback(BeforeModelCallEvent, take_a_checkpoint)
+    for text in ("hi", "hunter2 is secret" if by == "a guardrail" else "hunter2", "bye"):
+        await agent.invoke_async(text)
+    if by == "edit":
+        redacted = {"role": "user", "content": [{"text": "[redacted]"}]}
+        await store.edit(KEY, 2, redacted, expected=hs.ANY)
+    elif by == "replace":
+        await store.replace(
+            KEY, (await store.page(KEY, limit=9)).items[4:], start=2, expected=hs.ANY
+        )
+    assert "hunter2" not in json.dumps([each async for each in store.export()])
+    agent = agent_on(storage_in(store))
+    await agent.sessions.restore_snapshot(agent, snapshot_id=taken[2])
+    assert questions(agent.messages) == (["bye"] if by == "replace" else ["[redacted]", "bye"])
+
+
+async def test_a_checkpoint_outlasts_a_truncation_and_the_latest_snapshot(store):
+    storage, path = storage_in(store), LATEST.replace("snapshot_latest", "immutable_history/1")
+    taken = snapshot([message("a"), message("b", "start middle end"), message("never saved")])
+    cut = "start...\n\n... [truncated: 8 chars removed] ...\n\n...end"
+    await storage.write(LATEST, snapshot([message("a")]))
+    await storage.write(path, taken)
+    await storage.write(LATEST, snapshot([message("a"), message("b", cut)]))
+    assert json.loads(await storage.read(path)) == json.loads(taken)
+    await storage.delete(LATEST)
+    assert json.loads(await storage.read(path)) == json.loads(taken)
+
+
+async def test_a_save_that_changes_nothing_is_not_written(store):
+    agent = agent_on(storage_in(store), manager={"save_latest_on": "message"})
+    await agent.invoke_async("hi")
+    assert (await store.head(KEY)).version == 2
+    agent.state.set("mood", "good")
+    await agent.sessions.save_snapshot(agent, is_latest=True)
+    assert agent_on(storage_in(store)).state.get("mood") == "good"
+
+
 async def test_converted_messages_are_continued_and_not_copied(store):
     from historystore_strands import SCHEMA
 

@@ -21,10 +21,17 @@ def conversation_of(path: str) -> str:
 
 def latest_of(conversation: str) -> str:
     """The path of the snapshot that a conversation's messages and state stand for."""
+    return f"{_snapshots_of(conversation)}snapshot_latest.json"
+
+
+def checkpoints_of(conversation: str) -> str:
+    """The prefix of the paths of the checkpoints that a conversation's agent has taken."""
+    return f"{_snapshots_of(conversation)}immutable_history/"
+
+
+def _snapshots_of(conversation: str) -> str:
     session, _, agent = conversation.partition("/")
-    return (
-        f"session/{session}/scopes/agent/{agent or _DEFAULT_AGENT}/snapshots/snapshot_latest.json"
-    )
+    return f"session/{session}/scopes/agent/{agent or _DEFAULT_AGENT}/snapshots/"
 
 
 def is_latest(path: str) -> bool:
@@ -33,7 +40,8 @@ def is_latest(path: str) -> bool:
 
 
 def is_checkpoint(path: str) -> bool:
-    return path.startswith("session/") and "/snapshots/immutable_history/" in path
+    conversation = conversation_of(path)
+    return conversation != FILES and path.startswith(checkpoints_of(conversation))
 
 
 def only_conversation_under(prefix: str) -> str | None:

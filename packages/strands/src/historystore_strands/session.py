@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 from typing import Any
 
 from strands.types.exceptions import StorageError
@@ -11,7 +10,8 @@ from strands.types.exceptions import StorageError
 import historystore as hs
 from historystore.adapting import WeightedLru
 
-from . import inline_archive, snapshots
+from . import checkpoints, inline_archive, snapshots
+from .inline_archive import Json
 from .snapshots import Stored, identity
 
 _AGENTS_REMEMBERED = 256
@@ -35,21 +35,33 @@ class Session:
         """A save that was cancelled or timed out, and so may have been applied."""
         self._agents: WeightedLru[str | None, int] = WeightedLru(_AGENTS_REMEMBERED)
         """How many agents have each message as their newest."""
+        self._checkpoints_with_copies: set[str] = set()
+        """The records of checkpoints that hold messages which the next save may put in the log."""
 
     async def read(self) -> bytes | None:
         self._seen = seen = await snapshots.load(self._store, self._key)
         self._count_agent(seen.newest, 1)
         return seen.snapshot()
 
-    def restored(self, checkpoint: bytes) -> None:
-        """An agent is going back to this checkpoint on purpose, so it does not count as behind."""
-        messages, _ = snapshots.parse(checkpoint)
+    async def read_checkpoint(self, record: hs.Record) -> bytes:
+        messages = await checkpoints.unpack(self._store, self._key, record.value)
+        # An agent is going back to this checkpoint on purpose, so it does not count as behind.
         self._agents.drop(identity(messages[-1]) if messages else None)
+        self._note_copies(record.name, record.value)
+        return snapshots.encode(messages, record.value["snapshot"])
 
-    def check(self, checkpoint: bytes) -> None:
-        """Strands writes a checkpoint before the save that would be refused, so refuse that too."""
-        if self._seen and self._is_from_an_agent_behind(self._seen, snapshots.parse(checkpoint)[0]):
+    async def save_checkpoint(self, name: str, snapshot: bytes) -> None:
+        messages, rest = snapshots.parse(snapshot)
+        # Strands writes a checkpoint before the save that would be refused, so refuse that too.
+        if self._seen and self._is_from_an_agent_behind(self._seen, messages):
             raise self._stale()
+        value = checkpoints.pack(messages, rest, self._seen or Stored())
+        await self.set_record(name, value)
+        self._note_copies(name, value)
+
+    def _note_copies(self, name: str, checkpoint: Json) -> None:
+        if checkpoints.holds_copies(checkpoint):
+            self._checkpoints_with_copies.add(name)
 
     def deleted(self) -> None:
         """The agents' counts stay, so that one with the old messages cannot bring them back."""
@@ -64,6 +76,9 @@ class Session:
                 self._seen = None
                 raise self._stale()
         await self._write(lambda seen: self._save(seen, messages, rest))
+        for name in list(self._checkpoints_with_copies):
+            await checkpoints.drop_copies(self._store, self._key, name, self._seen)
+            self._checkpoints_with_copies.discard(name)
 
     async def set_record(self, name: str, value: Any) -> None:
         """Set it with an append, so that the conversation is listed and has the store's TTL."""
@@ -97,21 +112,22 @@ class Session:
                 else:
                     raise self._stale() from conflict
 
-    async def _save(self, seen: Stored, messages: list[hs.Message], rest: dict[str, Any]) -> None:
+    async def _save(self, seen: Stored, messages: list[hs.Message], rest: Json) -> None:
         if self._is_from_an_agent_behind(seen, messages):
             if messages:  # Strands trims and saves again, perhaps with only its newest messages
                 self._count_agent(identity(messages[-1]), 1)
             raise self._stale()
-        if changed := snapshots.changed(seen, messages):
+        kept = snapshots.overlap(seen, messages)
+        if not kept and (changed := snapshots.changed(seen, messages)):
             await self._edit(seen, changed)
-        new = snapshots.next_after(seen, messages, rest)
+        new = snapshots.next_after(seen, messages, rest, kept)
         added = messages[len(messages) - (new.count - seen.count) :]
         records = inline_archive.records(seen.archive, new.archive) or None
-        options: dict[str, Any] = {
-            "expected": seen.revision,
-            "state": new.state,
-            "records": records,
-        }
+        options: Json = {"expected": seen.revision, "state": new.state, "records": records}
+        if new.has_the_state(seen):
+            if not added and not records and new.start == seen.start:
+                return
+            new.state, options["state"] = seen.state, hs.UNSET
         try:
             if new.start == seen.start:
                 head = await self._store.append(self._key, added, **options)
@@ -122,11 +138,12 @@ class Session:
         except BaseException:
             self._unconfirmed = new
             raise
-        self._saved(seen, replace(new, revision=head.revision))
+        new.revision = head.revision
+        self._saved(seen, new)
 
     def _is_from_an_agent_behind(self, seen: Stored, messages: list[hs.Message]) -> bool:
         """Whether the messages go on from where another agent was left, and not from the end."""
-        stored, names = set(map(identity, seen.messages)), map(identity, reversed(messages))
+        stored, names = seen.positions, map(identity, reversed(messages))
         base = next((name for name in names if name in stored or self._agents.get(name)), None)
         return base != seen.newest and bool(self._agents.get(base))
 

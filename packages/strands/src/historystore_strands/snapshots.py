@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_left
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 from uuid import NAMESPACE_OID, uuid5
 
@@ -13,8 +15,10 @@ import historystore as hs
 from historystore.adapting import build_messages
 
 from . import inline_archive
+from .inline_archive import Json
 
 _MOST_PINNED = 64
+_MOST_MESSAGES = 10**9
 _TRUNCATED_TEXT = re.compile(r"\.{3}\n\n\.{3} \[truncated: \d+ chars removed] \.{3}\n\n\.{3}")
 _NO_SNAPSHOT = {"scope": "agent", "schema_version": "1.0", "created_at": "", "data": {}}
 
@@ -29,18 +33,27 @@ class Stored:
     start: int = 0
     """The start marker. Messages with a lower index are pinned: the agent kept them in a trim."""
     count: int = 0
-    state: dict[str, Any] = field(default_factory=dict)
-    archive: dict[str, Any] = field(default_factory=dict)
+    state: Json = field(default_factory=dict)
+    archive: Json = field(default_factory=dict)
 
     @property
     def newest(self) -> str | None:
         return identity(self.messages[-1]) if self.messages else None
 
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        """Where each message is in `messages`, by its identity."""
+        return {identity(message): at for at, message in enumerate(self.messages)}
+
     def snapshot(self) -> bytes | None:
         if not self.count and not self.state:
             return None
         rest = inline_archive.join(self.state.get("snapshot", _NO_SNAPSHOT), self.archive)
-        return to_json({**rest, "data": {"messages": self.messages, **rest["data"]}})
+        return encode(self.messages, rest)
+
+    def has_the_state(self, other: Stored) -> bool:
+        """Whether the states differ in no more than the time at which the snapshot was taken."""
+        return same(_timeless(self.state), _timeless(other.state))
 
     def holds_the_same(self, other: Stored) -> bool:
         return same(
@@ -48,15 +61,23 @@ class Stored:
         )
 
 
-def parse(snapshot: bytes) -> tuple[list[hs.Message], dict[str, Any]]:
+def _timeless(state: Json) -> Json:
+    return state and {**state, "snapshot": {**state.get("snapshot", {}), "created_at": ""}}
+
+
+def parse(snapshot: bytes) -> tuple[list[hs.Message], Json]:
     """A snapshot's messages, and the rest of it."""
     try:
         rest = from_json(snapshot)
-        return [_checked(message) for message in rest["data"].pop("messages")], rest
+        return list(map(_checked, rest["data"].pop("messages"))), rest
     except (AttributeError, LookupError, TypeError, ValueError):
         raise hs.InvalidInputError(
             "An agent's snapshot must be JSON with a list of messages at data.messages."
         ) from None
+
+
+def encode(messages: list[hs.Message], rest: Json) -> bytes:
+    return to_json({**rest, "data": {"messages": messages, **rest["data"]}})
 
 
 def identity(message: hs.Message) -> str:
@@ -73,7 +94,8 @@ async def load(store: hs.AsyncHistoryStore, key: hs.Key) -> Stored:
     skipped = {index for gap in history.gaps for index in range(gap.start, gap.stop)}
     indexes = [index for index in range(start, count) if index not in skipped]
     live = zip(indexes, build_messages(key, history, _checked, "bedrock"), strict=True)
-    placed = [*await _pinned(store, key, state.get("pinned", []), start), *live]
+    pinned = await find(store, key, state.get("pinned", []), start)
+    placed = [*pinned.values(), *live]
     messages = [_with_id(key, index, message) for index, message in placed]
     archive = await inline_archive.load(store, key, state.get("snapshot", _NO_SNAPSHOT))
     indexes = [index for index, _ in placed]
@@ -84,7 +106,23 @@ def _with_id(key: hs.Key, index: int, message: hs.Message) -> hs.Message:
     """Strands gives a random id to a message with none, which would then look like a new one."""
     if message.get("tracking_id"):
         return message
-    return {**message, "tracking_id": str(uuid5(NAMESPACE_OID, f"{key} {index}"))}
+    return {**message, "tracking_id": _id_at(key, index)}
+
+
+def _id_at(key: hs.Key, index: int) -> str:
+    return str(uuid5(NAMESPACE_OID, f"{key} {index}"))
+
+
+def overlap(old: Stored, messages: list[hs.Message]) -> int:
+    """How many of `old`'s messages remain, if the agent has only trimmed its oldest and added.
+
+    Otherwise it is 0. That is nearly every save, and this tells so without a loop in Python.
+    """
+    first = old.positions.get(identity(messages[0])) if messages else None
+    kept = [] if first is None else old.messages[first:]
+    if not kept or messages[: len(kept)] != kept:
+        return 0
+    return len(kept) if old.positions.keys().isdisjoint(map(identity, messages[len(kept) :])) else 0
 
 
 def changed(old: Stored, messages: list[hs.Message]) -> dict[int, hs.Message]:
@@ -99,11 +137,11 @@ def changed(old: Stored, messages: list[hs.Message]) -> dict[int, hs.Message]:
         at: new[-1]
         for at, message in enumerate(old.messages)
         if (new := forms.get(identity(message)))
-        and not any(_same_or_truncated(message, each) for each in new)
+        and not any(same_or_truncated(message, each) for each in new)
     }
 
 
-def _same_or_truncated(old: Any, new: Any) -> bool:
+def same_or_truncated(old: Any, new: Any) -> bool:
     """When a prompt overflows, Strands cuts the middle from a tool's texts and drops its images."""
     if same(old, new):
         return True
@@ -111,26 +149,30 @@ def _same_or_truncated(old: Any, new: Any) -> bool:
         case {"image": _}, {"text": str(text)}:
             return text.startswith("[image: ")
         case dict(), dict():
-            return old.keys() == new.keys() and all(_same_or_truncated(old[k], new[k]) for k in old)
+            return old.keys() == new.keys() and all(same_or_truncated(old[k], new[k]) for k in old)
         case list(), list():
-            return len(old) == len(new) and all(map(_same_or_truncated, old, new))
+            return len(old) == len(new) and all(map(same_or_truncated, old, new))
         case str(), str() if cut := _TRUNCATED_TEXT.search(new):
             return bool(old.startswith(new[: cut.start()]) and old.endswith(new[cut.end() :]))
     return False
 
 
-def next_after(old: Stored, messages: list[hs.Message], rest: dict[str, Any]) -> Stored:
-    """Place a snapshot's messages in the log. Those from index `old.count` on are to be added."""
-    places = _places(old, messages)
+def next_after(old: Stored, messages: list[hs.Message], rest: Json, kept: int) -> Stored:
+    """Place a snapshot's messages in the log. Those from index `old.count` on are to be added.
+
+    `kept` is their `overlap` with `old`.
+    """
+    places = old.indexes[-kept:] if kept else _places(old, messages)
+    if len(places) - _unbroken(places, old.count) > _MOST_PINNED:
+        places = []
     # The flag tells a later redaction to look for copies among the messages that are set aside.
     copies = old.state.get("copies", False) or (not places and old.count > 0 and bool(messages))
     count = old.count + len(messages) - len(places)
     indexes = [*places, *range(old.count, count)]
-    pinned, start = len(indexes), count
-    while pinned and indexes[pinned - 1] == start - 1:
-        pinned, start = pinned - 1, start - 1
+    live = _unbroken(indexes, count)
+    pinned, start = len(indexes) - live, count - live
     rest, archive = inline_archive.split(rest)
-    state: dict[str, Any] = {"snapshot": rest}
+    state: Json = {"snapshot": rest}
     if pinned:
         state["pinned"] = [[indexes[at], identity(messages[at])] for at in range(pinned)]
     if copies:
@@ -143,37 +185,40 @@ def _places(old: Stored, messages: list[hs.Message]) -> list[int]:
 
     After a summary, a truncation, an undo or a restore there are none, so all are appended.
     """
-    position = {identity(message): at for at, message in enumerate(old.messages)}
     places: list[int] = []
     for message in messages:
-        at = position.get(identity(message))
+        at = old.positions.get(identity(message))
         if at is None or not same(message, old.messages[at]):
             break
         if places and old.indexes[at] <= places[-1]:
             break
         places.append(old.indexes[at])
-    if not places or places[-1] != old.indexes[-1]:
-        return []
-    unbroken = sum(index == old.count - at for at, index in enumerate(reversed(places), 1))
-    return places if len(places) - unbroken <= _MOST_PINNED else []
+    return places if places and places[-1] == old.indexes[-1] else []
 
 
-async def _pinned(
-    store: hs.AsyncHistoryStore, key: hs.Key, pinned: list[list[Any]], start: int
-) -> list[tuple[int, hs.Message]]:
-    """The messages that the state names as `[index, id]`, with the indexes that they have now."""
-    if not start:
-        return []
+def _unbroken(indexes: list[int], count: int) -> int:
+    """How many of these rising indexes run without a break up to the end of a log of `count`."""
+    size = len(indexes)
+    return size - bisect_left(range(size), count - size, key=lambda at: indexes[at] - at)
+
+
+async def find(
+    store: hs.AsyncHistoryStore, key: hs.Key, pointers: list[list[Any]], stop: int = _MOST_MESSAGES
+) -> dict[tuple[Any, ...], tuple[int, hs.Message]]:
+    """For each `[index, tracking_id]` still before `stop`, its present index and its message."""
     found: dict[int, hs.Message] = {}
-    for index, _ in pinned:
+    for at, (index, _) in enumerate(pointers):
         if index not in found:
-            found |= await read_range(store, key, index, min(start, index + _MOST_PINNED))
-    if all(index in found and identity(found[index]) == name for index, name in pinned):
-        return [(index, found[index]) for index, _ in pinned]
+            until = min(stop, index + max(_MOST_PINNED, len(pointers) - at))
+            found |= await read_range(store, key, index, until)
+    # An edit that leaves out the tracking_id gives the message the id of its place.
+    names = {index: identity(message) for index, message in found.items()}
+    if all(names.get(at) == name or names.get(at) == _id_at(key, at) for at, name in pointers):
+        return {(index, name): (index, found[index]) for index, name in pointers}
     # Someone has removed messages or moved the marker, so only the ids still hold.
-    found = await read_range(store, key, 0, start)
-    index_of = {identity(message): index for index, message in found.items()}
-    return [(index_of[name], found[index_of[name]]) for _, name in pinned if name in index_of]
+    found = await read_range(store, key, 0, stop)
+    placed = {identity(message): (index, message) for index, message in found.items()}
+    return {(index, name): placed[name] for index, name in pointers if name in placed}
 
 
 async def read_range(

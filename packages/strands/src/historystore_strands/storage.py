@@ -14,7 +14,7 @@ from strands.types.exceptions import StorageError
 import historystore as hs
 from historystore.adapting import AnyStore, Scope, WeightedLru, clear, runtime, sdk_schema, stamped
 
-from . import inline_archive, paths
+from . import checkpoints, inline_archive, paths
 from .session import Session
 
 SCHEMA = sdk_schema("strands", "strands-agents")
@@ -41,29 +41,31 @@ class HistoryStoreStorage:
             session = self._session(self._conversation(key))
             if paths.is_latest(key):
                 await session.save(data)
-                return
-            if paths.is_checkpoint(key):
-                session.check(data)
-            await session.set_record(_RECORDS + key, _encode(data))
+            elif paths.is_checkpoint(key):
+                await session.save_checkpoint(_RECORDS + key, data)
+            else:
+                await session.set_record(_RECORDS + key, _encode(data))
 
     async def read(self, key: str) -> bytes | None:
-        """The stored bytes, or None. An agent's latest snapshot returns as equal JSON."""
+        """The stored bytes, or None. An agent's snapshot returns as equal JSON."""
         with _as_storage_error():
             conversation = self._conversation(key)
             if paths.is_latest(key):
                 return await self._session(conversation).read()
             if (record := await self._store.get_record(conversation, _RECORDS + key)) is None:
                 return None
-            data = _decode(record.value)
             if paths.is_checkpoint(key):
-                self._session(conversation).restored(data)
-            return data
+                return await self._session(conversation).read_checkpoint(record)
+            return _decode(record.value)
 
     async def delete(self, key: str) -> None:
         """Remove a key. A conversation goes with the last of its keys."""
         with _as_storage_error():
             conversation = self._conversation(key)
             if paths.is_latest(key):
+                history = _RECORDS + paths.checkpoints_of(conversation.conversation)
+                async for record in self._store.records(conversation, history):
+                    await checkpoints.make_whole(self._store, conversation, record)
                 await clear(self._store, conversation, state=None)
                 await inline_archive.remove(self._store, conversation)
                 self._session(conversation).deleted()
