@@ -195,6 +195,29 @@ async def test_a_streamed_openai_run_keeps_the_quotation_out_of_the_log(store):
     assert set(texts(await recall.memories(**ADA))) == {"I live in Poland", "My country?", "ok"}
 
 
+@pytest.mark.parametrize("asynchronous", [False, True], ids=["stream", "astream"])
+async def test_a_streamed_langchain_run_neither_shows_nor_stores_the_quotation(
+    store, asynchronous, monkeypatch
+):
+    monkeypatch.setenv("LANGSMITH_TRACING", "false")
+    chat = LangChain(store, AsyncRecall(store, embed=embed))
+    await chat.recall.remember(OTHER, said("I live in Poland"))
+    agent, config = chat.agent(**ADA), {"configurable": {"thread_id": KEY.conversation}}
+    run = {"input": {"messages": said("My country?")}, "stream_mode": ["messages", "values"]}
+    if asynchronous:
+        streamed = [each async for each in agent.astream(**run, config=config)]
+    else:
+        streamed = list(agent.stream(**run, config=config))
+    assert [quoted(prompt[0]) for prompt in chat.prompts] == [["I live in Poland"]] * 2
+    assert "ok" in [each[0].text for mode, each in streamed if mode == "messages"]
+    assert "Poland" not in repr(streamed) + await chat.stored(KEY)
+    assert set(texts(await chat.recall.memories(**ADA))) == {
+        "I live in Poland",
+        "My country?",
+        "ok",
+    }
+
+
 async def test_what_the_prompt_holds_is_not_quoted_and_a_sync_recall_serves_too(framework, store):
     recall = Recall(hs.Store(store.driver), embed=embed)
     chat = framework(store, recall)

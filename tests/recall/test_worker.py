@@ -130,6 +130,16 @@ def test_it_skips_what_was_remembered_inline_and_quotations_of_memories(store, r
     assert counted(recall) == {"tea": 1}
 
 
+def test_it_does_not_take_what_claudes_program_wrote_for_the_users_words(store, recall):
+    def entry(text, **flags):
+        return {"type": "user", "uuid": text, "message": said(text)[0], **flags}
+
+    store.append(KEY, [entry("tea", isSidechain=False), entry("Caveat", isMeta=True)])
+    store.append(OTHER, [entry("Search the menu", isSidechain=True)])
+    recall.catch_up()
+    assert counted(recall) == {"tea": 1}
+
+
 def test_a_failure_is_reported_without_its_text_and_holds_up_nothing_else(store, open_recall):
     def picky(batch):
         if "hunter2" in batch:

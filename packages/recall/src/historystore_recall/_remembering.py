@@ -75,6 +75,10 @@ def note_of(settings: Settings, blank: Entry[Note], message: Message) -> Entry[N
     """The note for a message, if it passes the filters and says anything."""
     if settings.keep and not settings.keep(message):
         return None
+    # The Claude Agent SDK marks so what it tells its model or a subagent in the user's role, and
+    # what the subagent answers. The user neither said nor saw any of it.
+    if message.get("isSidechain") is True or message.get("isMeta") is True:
+        return None
     reading = read_message(message, settings.shape)
     text = reading.text
     if reading.role == "tool":
