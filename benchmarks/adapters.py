@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import argparse
 import asyncio
+import gc
 import math
+import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AsyncExitStack
 from functools import partial
 from importlib import import_module
 from pathlib import Path
 from pkgutil import iter_modules
+from statistics import mean
 from typing import Any
 
 import historystore as hs
@@ -24,7 +27,6 @@ from .frameworks import Start
 from .timing import Trial, duration, race, table
 
 _BACKENDS = ["filesystem", "redis", "postgres", "mongodb"]
-_TIMED_TURNS = 35
 _MOST_GROWTH = 1.1
 _IO_COUNTERS = Path("/proc/self/io")
 
@@ -57,19 +59,31 @@ def trial(start: Start, source: Iterator[Turn], size: int, part: str) -> Trial:
     return Trial(calls[part], prepare)
 
 
-async def written(turns: Trial) -> str:
-    """The mean bytes that a call writes to files, by Linux's count for this process."""
+class Counted(Trial):
+    """A trial that notes the bytes that each call writes, by Linux's count for this process."""
 
-    def so_far() -> int:
-        return int(_IO_COUNTERS.read_text().partition("wchar:")[2].split()[0])
+    def __init__(self, trial: Trial) -> None:
+        super().__init__(trial.call, trial.before)
+        self._at_start = 0
+        self._written: list[int] = []
 
-    total = 0
-    for _ in range(_TIMED_TURNS):
-        await turns.prepare()
-        before = so_far()
-        await maybe_await(turns.call())
-        total += so_far() - before
-    return f"{total / _TIMED_TURNS / 1000:,.1f} kB"
+    async def prepare(self) -> None:
+        await super().prepare()
+        self._at_start = _written_so_far()
+
+    async def seconds(self) -> float:
+        taken = await super().seconds()
+        self._written.append(_written_so_far() - self._at_start)
+        return taken
+
+    def written(self) -> str:
+        return f"{mean(self._written) / 1000:,.1f} kB" if _IO_COUNTERS.exists() else ""
+
+
+def _written_so_far() -> int:
+    if not _IO_COUNTERS.exists():
+        return 0
+    return int(_IO_COUNTERS.read_text().partition("wchar:")[2].split()[0])
 
 
 async def measure(
@@ -77,42 +91,53 @@ async def measure(
     backend: str,
     harness: Any,
     data: list[corpus.Transcript],
-    sizes: Sequence[int],
-    part: str,
+    options: argparse.Namespace,
 ) -> list[list[object]]:
     rows = []
     async with AsyncExitStack() as stack:
-        url = harness.fresh_url()
+        url, peers_url = harness.fresh_url(), harness.fresh_url()
         warm = await stack.enter_async_context(hs.open_async(url))
         cold = await stack.enter_async_context(hs.open_async(url, cache_bytes=0))
-        peers_url, ours = harness.fresh_url(), framework.ours
         if backend == "filesystem":
             Path(peers_url).mkdir(parents=True)
-        for name, peer in (await framework.peers(backend, peers_url, stack)).items():
-            starts = {"peer": peer, "warm": partial(ours, warm), "cold": partial(ours, cold)}
-            for size in sizes:
-                trials = {who: trial(starts[who], corpus.turns(data), size, part) for who in starts}
-                # With no deadline, every contender takes the very same turns.
-                times = await race(trials, seconds=math.inf, most_calls=_TIMED_TURNS)
-                row = [framework.TITLE, backend, f"{size:,}", name, duration(times["peer"])]
-                for who in ("warm", "cold"):
-                    row += [duration(times[who]), f"{times['peer'] / times[who]:.1f}x"]
-                countable = backend == "filesystem" and _IO_COUNTERS.exists()
-                row += [await written(trials[who]) if countable else "" for who in ("peer", "warm")]
+        peers = await framework.peers(backend, peers_url, stack)
+        ours = {"warm": partial(framework.ours, warm), "cold": partial(framework.ours, cold)}
+        # A full collection walks the SDKs' imported modules for 200 ms, and would strike whichever
+        # contender happened to be running. Each still pays for collecting its own objects.
+        gc.collect()
+        gc.freeze()
+        for size in options.messages if peers else ():
+            trials = {
+                who: Counted(trial(start, corpus.turns(data), size, options.part))
+                for who, start in (peers | ours).items()
+            }
+            # With no deadline, every contender takes the very same turns.
+            times = await race(trials, seconds=math.inf, most_calls=options.turns)
+            for peer in peers:
+                row = [framework.TITLE, backend, f"{size:,}", peer, duration(times[peer])]
+                for who in ours:
+                    row += [duration(times[who]), f"{times[peer] / times[who]:.1f}x"]
+                for who in (peer, "warm"):
+                    row.append(trials[who].written() if backend == "filesystem" else "")
                 rows.append(row)
     return rows
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--backend", action="append", choices=_BACKENDS, help="repeatable")
+    parser.add_argument("--backend", action="append", choices=[*_BACKENDS, "s3"], help="repeatable")
     names = [module.name for module in iter_modules(frameworks.__path__)]
     parser.add_argument("--framework", action="append", choices=names, help="repeatable")
     parser.add_argument("--messages", type=int, nargs="+", default=[200, 2000])
     parser.add_argument("--part", choices=["turn", "load", "save"], default="turn", help="to time")
+    parser.add_argument("--turns", type=int, default=35, help="timed for each contender")
     corpus.add_data_option(parser)
     options = parser.parse_args()
-    warnings.filterwarnings("ignore", ".*is experimental")
+    warnings.filterwarnings("ignore", ".*is experimental|The conversation_manager")
+    if "HISTORYSTORE_TEST_S3_URL" not in os.environ:  # moto, on loopback, takes any credentials
+        os.environ.update(
+            AWS_ACCESS_KEY_ID="test", AWS_SECRET_ACCESS_KEY="test", AWS_DEFAULT_REGION="us-east-1"
+        )
     data, rows = corpus.load(options.data), []
     chosen = []
     for name in options.framework or names:
@@ -125,9 +150,7 @@ def main() -> None:
     for backend in options.backend or _BACKENDS:
         with backends.running(backend) as harness:
             for framework in chosen:
-                rows += asyncio.run(
-                    measure(framework, backend, harness, data, options.messages, options.part)
-                )
+                rows += asyncio.run(measure(framework, backend, harness, data, options))
     header = [
         "Framework",
         "Backend",

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
 
@@ -25,11 +26,18 @@ class GoogleADK(Conversation):
     def convert(self, turn: Turn) -> list[Event]:
         return list(map(Event.model_validate, hs.convert(turn, to="google-adk")))
 
+    async def fill(self, turns: Sequence[Turn]) -> None:
+        events = [event for turn in turns for event in self.convert(turn)]
+        self._session = await self._sessions.create_session(**self._ids)
+        if isinstance(self._sessions, HistoryStoreSessionService):
+            await self.append(events)  # one commit for each event, as after real runs
+        else:
+            await self._sessions.append_events(self._session, events)  # the same rows, sooner
+
     async def load(self) -> None:
         self._session = await self._sessions.get_session(**self._ids, session_id=self._session.id)
 
     async def append(self, converted: list[Event]) -> None:
-        self._session = self._session or await self._sessions.create_session(**self._ids)
         for event in converted:
             await self._sessions.append_event(self._session, event)
 

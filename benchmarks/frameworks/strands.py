@@ -1,55 +1,119 @@
 from __future__ import annotations
 
-import json
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
+from urllib.parse import parse_qs, urlsplit
 from uuid import uuid4
 
-from strands.storage import LocalFileStorage
+import boto3
+from strands import Agent
+from strands.agent.conversation_manager import SlidingWindowConversationManager
+from strands.session import SnapshotSessionManager
+from strands.storage import InMemoryStorage, LocalFileStorage, S3Storage
 
 import historystore as hs
-from historystore_strands import HistoryStoreStorage
+from historystore_strands import SCHEMA, HistoryStoreStorage
+from tests.adapters.players.strands import ScriptedModel
 
 from ..contenders import Conversation, Turn
 from . import TENANT, USER, Peers
 
-TITLE = "Strands"
-
-_WINDOW = 40
-"""How many messages an agent keeps by default."""
+TITLE = "Strands, default window of 40"
 
 
 class Strands(Conversation):
-    """The calls that `SnapshotSessionManager` makes of a storage, for a new agent each turn."""
+    """All that a session adds to a turn under `save_latest_on="message"`, as our docs advise.
 
-    def __init__(self, make_storage: Callable[[], Any]) -> None:
-        self.make_storage, self.storage = make_storage, make_storage()
-        self.path = f"session/{uuid4().hex}/scopes/agent/default/snapshots/snapshot_latest.json"
-        self.messages: list[hs.Message] = []
+    A new session manager restores the agent, saves it after each message, and saves it once more
+    after the trim. The time includes Strands' own copying and encoding of each snapshot.
+    """
 
-    def convert(self, turn: Turn) -> bytes:
-        said = hs.convert([each for each in turn if each["role"] != "system"], to="bedrock")
-        new = [{**message, "tracking_id": str(uuid4())} for message in said]
-        self.messages = [*self.messages[-_WINDOW:], *new][-max(_WINDOW, len(new) + 1) :]
-        snapshot = {"scope": "agent", "schema_version": "1.0", "data": {"messages": self.messages}}
-        return json.dumps(snapshot, ensure_ascii=False).encode()
+    def __init__(self, make_storage: Callable[[], Any], make_trimmer: Callable[[], Any]) -> None:
+        self.id, self._make_storage = uuid4().hex, make_storage
+        self._agent = Agent(ScriptedModel(), conversation_manager=make_trimmer())
+        self._sessions = SnapshotSessionManager(self.id, storage=make_storage())
 
-    def load(self) -> Any:
-        self.storage = self.make_storage()
-        return self.storage.read(self.path)
+    def convert(self, turn: Turn) -> list[Any]:
+        return [{**each, "tracking_id": str(uuid4())} for each in hs.convert(turn, to="bedrock")]
 
-    def append(self, converted: bytes) -> Any:
-        return self.storage.write(self.path, converted)
+    async def fill(self, turns: Sequence[Turn]) -> None:
+        self._agent.messages = [message for turn in turns for message in self.convert(turn)]
+        await self.append([])
+
+    async def load(self) -> None:
+        self._sessions = SnapshotSessionManager(self.id, storage=self._make_storage())
+        await self._sessions.restore_snapshot(self._agent)
+
+    async def append(self, converted: list[Any]) -> None:
+        for message in converted:
+            self._agent.messages.append(message)
+            await self._sessions.save_snapshot(self._agent, is_latest=True)
+        self._agent.conversation_manager.apply_management(self._agent)
+        await self._sessions.save_snapshot(self._agent, is_latest=True)
 
 
-def ours(store: hs.AsyncHistoryStore) -> Conversation:
-    return Strands(lambda: HistoryStoreStorage(store, tenant=TENANT, user=USER))
+class Ours(Strands):
+    def __init__(self, store: hs.AsyncHistoryStore, make_trimmer: Callable[[], Any]) -> None:
+        super().__init__(lambda: HistoryStoreStorage(store, tenant=TENANT, user=USER), make_trimmer)
+        self._store = store.with_schema(SCHEMA)
+
+    async def fill(self, turns: Sequence[Turn]) -> None:
+        """Leave one commit for each message in the log, as an agent's saves would have."""
+        for turn in turns:
+            for message in self.convert(turn):
+                await self._store.append(hs.Key(TENANT, USER, self.id), [message])
+        await self.take_turn([])
 
 
-async def peers(backend: str, url: str, stack: AsyncExitStack) -> Peers:
+class Flushing(InMemoryStorage):
+    """The least that a durable storage can do: flush one short line to a file for each save."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        super().__init__()
+        self._file = file
+
+    async def write(self, key: str, data: bytes) -> None:
+        await super().write(key, data)
+        self._file.write(data[-400:])
+        os.fsync(self._file)
+
+
+def ours(
+    store: hs.AsyncHistoryStore, make_trimmer: Callable[[], Any] = SlidingWindowConversationManager
+) -> Conversation:
+    return Ours(store, make_trimmer)
+
+
+async def peers(
+    backend: str,
+    url: str,
+    stack: AsyncExitStack,
+    make_trimmer: Callable[[], Any] = SlidingWindowConversationManager,
+) -> Peers:
+    def over(storage: Any) -> Callable[[], Conversation]:
+        return lambda: Strands(lambda: storage, make_trimmer)
+
+    if backend == "s3":
+        return {"S3Storage": over(_s3_storage(url))}
     if backend != "filesystem":
         return {}
     Path(url).chmod(0o700)
-    return {"LocalFileStorage": lambda: Strands(lambda: LocalFileStorage(url))}
+    file = stack.enter_context(Path(url, "floor").open("ab", buffering=0))  # noqa: SIM115
+    return {
+        "LocalFileStorage (never flushes)": over(LocalFileStorage(url)),
+        "Floor: InMemoryStorage": over(InMemoryStorage()),
+        "Floor: that, and a flush for each save": over(Flushing(file)),
+    }
+
+
+def _s3_storage(url: str) -> S3Storage:
+    parts = urlsplit(url)
+    options = {name: values[0] for name, values in parse_qs(parts.query).items()}
+    session = boto3.Session(region_name=options.get("region"))
+    # S3Storage takes no endpoint, and would otherwise go to Amazon's.
+    session.client = partial(session.client, endpoint_url=options.get("endpoint_url"))
+    return S3Storage(parts.netloc, prefix=parts.path, boto_session=session)
