@@ -1,6 +1,8 @@
 -- Answers a Query. KEYS: a head and its log. ARGV: the terms, then the fields wanted.
 -- Returns 0 for no conversation, 1 if the head is the one held, or else {head, fields, commits}.
 
+local USUAL_TURN = 3.5 -- messages
+
 local head_key, log_key = KEYS[1], KEYS[2]
 local packed = redis.call('HGET', head_key, 'head')
 if not packed then return 0 end
@@ -22,14 +24,20 @@ local count = head and head.count or 0
 start, stop = math.max(start, count - (last or count)), math.min(stop or count, count)
 if start >= stop then return {packed, fields, {}} end
 
--- Where the commit that holds a message is, or nil if damage is in the way. Commits tend to be
+-- Where the commit that holds a message is, or nil if damage is in the way. Neighbours tend to be
 -- of like size, so guesses in proportion come first. Bisection then bounds the worst case.
 local function locate(message)
-  local low, high = 0, redis.call('LLEN', log_key) -- positions, which hold the messages...
-  local first, after = 0, count                    -- ...from `first` up to `after`
+  local length = redis.call('LLEN', log_key)
+  local low, high = 0, length   -- positions, which hold the messages...
+  local first, after = 0, count -- ...from `first` up to `after`
   for probe = 1, math.huge do
     if high - low < 2 then return low end
     local guess = low + math.floor((high - low) * (message - first) / (after - first))
+    if low == 0 and after - message < message then
+      -- Old commits are bundles, so they say little of the newest, which hold a turn each.
+      local each = high < length and (count - after) / (length - high) or USUAL_TURN
+      guess = high - math.ceil((after - message) / each)
+    end
     if probe > 3 then
       -- No commit is empty, so the answer is no further from either end than the message is.
       local least = math.max(low, high - (after - message))
