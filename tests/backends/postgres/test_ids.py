@@ -87,7 +87,7 @@ def test_an_index_built_beforehand_is_kept_unless_its_build_failed(shared, colli
         return dict(shared.execute(collided, listing, [f"{schema_of(collided)}.heads"]))
 
     manual = (Path(__file__).parents[3] / "docs/backends/postgres.md").read_text()
-    block = manual.partition("### Upgrading")[2].split("```")[1].removeprefix("sql")
+    block = manual.partition("## Upgrading")[2].split("```")[1].removeprefix("sql")
     add_column, by_recency, by_id, _ = block.replace("historystore.", "{schema}.").split(";")
     shared.execute(collided, add_column)
     shared.execute(collided, by_recency)
