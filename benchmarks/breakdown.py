@@ -14,7 +14,7 @@ from typing import Any
 from unittest.mock import patch
 
 from historystore._codec import jsontext
-from historystore._runtime import connection as link
+from historystore._runtime import connection
 from historystore._storage import views, writing
 
 from . import arenas, corpus
@@ -48,8 +48,8 @@ def stopwatches(spent: Counter[str]) -> Iterator[None]:
 
     with ExitStack() as patches:
         for phase, owner, name in (
-            (DRIVER, link.Link, "read"),
-            (DRIVER, link.Attempts, "send"),
+            (DRIVER, connection.Connection, "read"),
+            (DRIVER, connection.Attempts, "send"),
             (RECORDS, views, "unseal"),
             (RECORDS, writing, "seal"),
             (JSON, jsontext, "decode_objects"),
