@@ -6,6 +6,7 @@ import tracemalloc
 import pytest
 
 import historystore as hs
+from tests.support.stores import KEY, Interrupted, said
 
 CAPACITY = 100_000
 
@@ -35,3 +36,14 @@ def test_the_heap_stays_near_cache_bytes(conversations, appends, batch, text, wi
     finally:
         tracemalloc.stop()
     assert CAPACITY / 20 < cached < CAPACITY * 1.15
+
+
+def test_a_write_is_not_tried_on_a_cached_head_that_is_known_to_be_old():
+    store, steps = hs.open("memory://"), []
+    workers = [hs.Store(Interrupted(store, lambda: steps.append(1))) for _ in range(2)]
+    for number in range(6):
+        workers[number % 2].append(KEY, said(number))
+    steps.clear()
+    for number in range(6):
+        workers[number % 2].update(KEY, metadata={"title": number})
+    assert len(steps) // 2 == 6 * 2  # a read and a swap, with no refused swap before them

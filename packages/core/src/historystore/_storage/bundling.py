@@ -40,7 +40,7 @@ class Due(NamedTuple):
 
 def due(tiers: Tiers, key: Key, added: int) -> Due | None:
     """What to store again with so many new messages, if they make a cached block old enough."""
-    if not _takes_bundles(tiers) or (view := tiers.cache.get(key)) is None:
+    if not _takes_bundles(tiers) or (view := tiers.cache.get(key)) is None or view.outdated:
         return None
     count = view.head.count
     start = _block_of(count - _NEWEST)

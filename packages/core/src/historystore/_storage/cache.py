@@ -8,6 +8,7 @@ from operator import attrgetter
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from .._base.lru import WeightedLru
 from .._codec.chunks import Chunk
@@ -40,6 +41,8 @@ class View(Struct, frozen=True):
     """Chunks from the start of the log or of its live history, where `tail` does not reach it."""
     notes: dict[str, Any] = {}
     """What readers have worked out from `tail`. It is handed on for as long as that only grows."""
+    outdated: bool = False
+    """A later head is known to exist, so a write that is planned on this one would be refused."""
 
     @property
     def start(self) -> int:
@@ -122,4 +125,6 @@ class Cache:
             )
         elif view is None or view.head.lineage != head.lineage:
             self.put(key, View(head, slots, list(chunks), len(chunks), edge))
-        # Otherwise another writer came between. The old view still saves the next load most work.
+        elif not view.outdated:
+            # Another writer came between. The old view still saves the next load most of its work.
+            self.put(key, replace(view, outdated=True))

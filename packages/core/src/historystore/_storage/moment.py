@@ -38,7 +38,7 @@ class Moment:
 
         It may be out of date, so it is fit only to plan a compare-and-set, and never to refuse.
         """
-        if (view := engine.cache.get(key)) is None:
+        if (view := engine.cache.get(key)) is None or view.outdated:
             return None
         paged = view.slots.get(INDEX) is not None  # then no record has a slot of its own
         for slot in query.slots:

@@ -14,7 +14,7 @@ from ..errors import ConflictError, InvalidInputError
 from ..keys import Key
 from ..models import EMPTY
 from . import metadata, tokens
-from .bundling import seal_in_blocks, would_bundle
+from .bundling import seal_in_blocks
 from .damage import damaged_commit
 from .drafts import Draft
 from .engine import Engine
@@ -82,7 +82,7 @@ async def plan(
     change = replace(append, now=updated_at, note=note, ttl=None).onto(replace(head, ttl=None))
     assert change is not None
     commits, after = change.commits, replace(change.head, ttl=ttl)
-    if again or any(chunk.born for chunk in draft.chunks) or would_bundle(moment.engine, chunks):
+    if again or (chunks and not commits):
         commits = seal_in_blocks(moment.engine, key, [*again, *chunks])
         after = replace(after, count=commits[-1].end, size=commits[-1].size)
     change = Change(

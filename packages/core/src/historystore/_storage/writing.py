@@ -62,9 +62,7 @@ class _Write:
     def __init__(self, engine: Engine, draft: Draft) -> None:
         self._engine, self._draft = engine, draft
         self._append = _as_append(engine, draft)
-        self._bundling = (
-            bundling.due(engine, draft.key, draft.count) if draft.start is None else None
-        )
+        self._bundling = bundling.due(engine, draft.key, draft.count if draft.start is None else 0)
         self._declined_guard: bytes | None = None
         self._lost = tokens.LostReplies()
         self.attempts = Attempts(engine.hot)
@@ -90,17 +88,14 @@ class _Write:
         planned = None
         # What is cached may be out of date, so only a read can refuse a write.
         with suppress(HistoryStoreError, Changed):
-            planned = await self._plan(moment, head, admit(engine, draft, head))
+            append = self._under(admit(engine, draft, head))
+            planned = await plan(moment, draft, append, head, self._to_bundle(head))
         return planned and await self._send_swap(head, moment, *planned)
 
     async def read(self) -> tuple[StoredHead | None, Moment]:
         """The head to compare against, which may have expired, and the live conversation."""
         key, query = self._draft.key, self._query()
         base, snapshot = await self._engine.read_for_write(key, query)
-        if self._bundling and not (snapshot and snapshot.head.tag == self._bundling.tag):
-            # If the stale head stayed in the cache, every later append would seem due too.
-            self._bundling = None
-            self._engine.cache.drop(key)
         return base, Moment(self._engine, key, query, snapshot)
 
     async def already_applied(self, moment: Moment) -> StoredHead | None:
@@ -122,11 +117,11 @@ class _Write:
         guard = admit(self._engine, draft, head)
         if draft.ttl:
             await archive.before_new_ttl(self._engine, draft.key, head, draft.ttl)
-        is_plain = draft.is_plain_append and not self._bundling
-        if is_plain and guard == head.guard != self._declined_guard:
+        again = self._to_bundle(head)
+        if draft.is_plain_append and not again and guard == head.guard != self._declined_guard:
             return await self._send_append(guard)
         with suppress(Changed):
-            change, chunks = await self._plan(moment, head, guard)
+            change, chunks = await plan(moment, draft, self._under(guard), head, again)
             if base and not snapshot:
                 change = replace(change, reset=True)  # clear the expired conversation's slots
             if applied := await self._send_swap(base, moment, change, chunks):
@@ -134,12 +129,8 @@ class _Write:
         await self.attempts.lost()
         return None
 
-    async def _plan(
-        self, moment: Moment, head: StoredHead, guard: bytes
-    ) -> tuple[Change, list[Chunk]]:
-        due = self._bundling
-        again = due.chunks if due and due.tag == head.tag else ()
-        return await plan(moment, self._draft, self._under(guard), head, again)
+    def _to_bundle(self, head: StoredHead) -> Sequence[Chunk]:
+        return self._bundling.chunks if self._bundling and self._bundling.tag == head.tag else ()
 
     async def _send_append(self, guard: bytes) -> StoredHead | None:
         draft, append = self._draft, self._under(guard)
@@ -211,9 +202,12 @@ def _as_append(engine: Engine, draft: Draft) -> Append:
     token, note = tokens.issue(random, draft.time, draft.identity)
     if state is not None:
         state = engine.codec.seal(key, STATE_SLOT, state, draft.time, draft.stamp)
-    # Messages that a replace puts back are sealed by `plan`, which knows whether they have moved.
-    puts_back = draft.start is not None and any(chunk.born for chunk in draft.chunks)
-    commits = [] if puts_back else seal(engine.codec, key, draft.chunks)
+    # `plan` seals the chunks whose records depend on their place in the log: those that a replace
+    # puts back, which may have moved, and those that may join a bundle.
+    needs_place = not draft.is_plain_append and (
+        any(chunk.born for chunk in draft.chunks) or bundling.would_bundle(engine, draft.chunks)
+    )
+    commits = [] if needs_place else seal(engine.codec, key, draft.chunks)
     # A driver applies an append's TTL to an existing conversation too, but the store's default is
     # for new ones only. So it goes with the append only if the caller expects no conversation.
     # Otherwise the append may not start one, which would then have no TTL.
