@@ -48,11 +48,9 @@ def trials(store: Any, setter: hs.Store, key: hs.Key, turn: Turn) -> dict[str, T
     size, held, scratch = len(items), dict[str, Any](), key._replace(conversation="scratch")
 
     def restore() -> None:
-        for version in Chats(setter).versions(key, at=size - 2):
-            if version.current:
-                continue
-            if setter.head(key).message_count < size:  # type: ignore[union-attr]
-                Chats(setter).switch(key, version.id, expected=hs.ANY)
+        if setter.load(key, last=0).message_count < size:
+            (version,) = Chats(setter).versions(key, at=size - 2)
+            Chats(setter).switch(key, version.id, expected=hs.ANY)
 
     def set_aside() -> None:
         restore()
@@ -60,7 +58,7 @@ def trials(store: Any, setter: hs.Store, key: hs.Key, turn: Turn) -> dict[str, T
         Chats(setter).branch(key, at=size - 2, expected=hs.ANY)
 
     def note_etag() -> None:
-        held["etag"] = setter.head(key).etag  # type: ignore[union-attr]
+        held["etag"] = setter.head(key).etag
 
     def edit(index: int) -> Callable[[], object]:
         return lambda: store.edit(key, index, items[index].message, expected=hs.ANY)
@@ -92,6 +90,7 @@ def trials(store: Any, setter: hs.Store, key: hs.Key, turn: Turn) -> dict[str, T
 
 
 async def driver_calls(trial: Trial) -> int:
+    await trial.seconds()  # another store has written since, which this one has yet to see
     await trial.prepare()
     with patch.object(
         Connection, "try_once", autospec=True, side_effect=Connection.try_once

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from inspect import isawaitable
-from time import perf_counter, thread_time
 
 import historystore as hs
 from historystore.adapting import runtime
 from historystore.checks import check_count
-from historystore.driverkit import BLOCKING, Steps
+from historystore.driverkit import BLOCKING, Steps, map_if_waiting
 
 from ._phrases import fold, snippet
 
@@ -85,13 +84,9 @@ async def _each(
     look: Callable[[hs.Head], Steps[Match | None]], heads: Sequence[hs.Head]
 ) -> list[Match | None]:
     """Look at conversations side by side, unless that would take threads and hide no wait."""
-    if runtime() is not BLOCKING or not heads:
-        return await runtime().map(look, heads)
-    idle = perf_counter() - thread_time()
-    first = await look(heads[0])
-    if perf_counter() - thread_time() - idle > _WAIT_WORTH_THREADS:
-        return [first, *await runtime().map(look, heads[1:])]
-    return [first, *[await look(head) for head in heads[1:]]]
+    if runtime() is BLOCKING:
+        return await map_if_waiting(BLOCKING, look, heads, seconds=_WAIT_WORTH_THREADS)
+    return await runtime().map(look, heads)
 
 
 async def _groups(

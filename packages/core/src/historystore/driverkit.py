@@ -3,6 +3,7 @@
 from ._base.atfork import after_fork, keep_forever
 from ._base.lru import WeightedLru
 from ._runtime.deadlines import time_left
+from ._runtime.overlapping import map_if_waiting
 from ._runtime.pooling import FirstUse, Pool
 from ._runtime.styles import ASYNCIO, BLOCKING, Runtime, Steps, maybe_await, run
 
@@ -16,6 +17,7 @@ __all__ = [
     "WeightedLru",
     "after_fork",
     "keep_forever",
+    "map_if_waiting",
     "maybe_await",
     "run",
     "time_left",

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import AsyncIterator, Callable, Sequence
-from time import perf_counter, thread_time
+from collections.abc import AsyncIterator, Callable
 from typing import Any, TypeAlias, TypeVar
 
 from .._base.arguments import check_callback
 from .._base.clock import now
+from .._runtime.overlapping import map_if_waiting
 from .._runtime.styles import BLOCKING, Steps, maybe_await
 from .._storage.engine import Engine
 from ..driver import StoredHead
@@ -91,7 +91,6 @@ async def run_job(
     """
     check_function(engine, "progress", progress)
     outages: list[HistoryStoreError] = []
-    overlap = _Overlap(engine)
 
     async def attempt(item: T) -> tuple[T, R | HistoryStoreError] | None:
         if outages:
@@ -104,7 +103,10 @@ async def run_job(
             return item, error
 
     async for group in groups:
-        for done in filter(None, await overlap.map(attempt, group)):
+        results = await map_if_waiting(
+            engine.hot.runtime, attempt, group, seconds=_WAIT_WORTH_OVERLAPPING
+        )
+        for done in filter(None, results):
             record(*done)
         if outages:
             raise outages[0]
@@ -138,26 +140,3 @@ def count(report: Report, key: Key, outcome: object) -> None:
         report.failures.append(Failure(reveal(key)[1], str(outcome)))
     elif outcome:
         report.changed += 1
-
-
-class _Overlap:
-    """Does items one by one until they have to wait, and then the rest of a group side by side.
-
-    Threads hide the wait for a server or a flush, but double the cost of work that has none.
-    """
-
-    def __init__(self, engine: Engine) -> None:
-        self._runtime = engine.hot.runtime
-        self._last_waited = False
-
-    async def map(self, work: Callable[[T], Steps[R]], items: Sequence[T]) -> list[R]:
-        results, idle = [], perf_counter() - thread_time()
-        for item in items:
-            results.append(await work(item))
-            before, idle = idle, perf_counter() - thread_time()
-            waited = idle - before > _WAIT_WORTH_OVERLAPPING
-            # One wait alone may only mean that a busy machine ran another process.
-            if waited and self._last_waited:
-                return results + await self._runtime.map(work, items[len(results) :])
-            self._last_waited = waited
-        return results
