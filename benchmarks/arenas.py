@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager
+from copy import copy
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from urllib.parse import urlsplit
 from uuid import uuid4
 
 import historystore as hs
+from historystore.documents import DocumentDriver
 from tests import backends
 from tests.backends.postgres import harness as postgres
 
@@ -48,7 +50,10 @@ class Arena:
 
         def reopen() -> hs.Store | hs.AsyncStore:
             # A file driver remembers where each log ended. The others keep their connections.
-            return kind(hs.open_driver(self.url) if driver.readable else driver, **options)
+            fresh = hs.open_driver(self.url) if driver.readable else driver
+            if isinstance(fresh, DocumentDriver):
+                DocumentDriver.__init__(fresh := copy(fresh))  # which forgets its head items
+            return kind(fresh, **options)
 
         store = kind(driver, **options)
         if isinstance(store, hs.AsyncStore):
