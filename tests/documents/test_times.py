@@ -8,7 +8,7 @@ from msgspec.structs import replace
 import historystore as hs
 from historystore.driver import TOKEN_WINDOW, Change, Query, Token
 from historystore.driverkit import run
-from tests.documents.items import KEY, Items, fill, open_store
+from tests.documents.items import KEY, Items, ItemsDriver, fill, open_store, said
 
 DAY = 86_400 * 10**6
 
@@ -46,3 +46,14 @@ def test_expiry_follows_the_stored_time_and_duration_alone(harness, name):
         swap_head(store, updated_at=long_ago, ttl=9 * DAY)
         assert other.prune().changed == 1
         assert not list(harness(name).raw(url))
+
+
+def test_a_default_ttl_starts_a_conversation_in_two_steps_and_changes_no_other():
+    driver = ItemsDriver(items := Items())
+    store = hs.Store(driver, ttl=60)
+    head = store.append(KEY, [said("first")])
+    assert driver.steps == ["get_head", "put_head", "answer"]
+    assert (head.expires_at - head.updated_at).total_seconds() == 60
+    open_store(items).delete(KEY)
+    open_store(items).append(KEY, [said("kept for ever")])
+    assert store.append(KEY, [said("second")]).expires_at is None

@@ -20,7 +20,8 @@ def test_an_append_is_one_command_even_from_a_store_that_has_never_seen_the_conv
     first, second = connect(ttl=60), connect(ttl=60)
     for store in first, second:
         store.append(KEY._replace(conversation="other"), turn())
-    assert commands.during(lambda: first.append(KEY, turn(), ttl=60)) == ["findAndModify"]
+    assert commands.during(lambda: first.append(KEY, turn())) == ["findAndModify"]
+    assert first.head(KEY).expires_at
     revision = first.head(KEY).revision
     everything = {"expected": revision, "state": {"step": 1}, "idempotency_key": "k"}
     assert commands.during(lambda: second.append(KEY, turn(), **everything)) == ["findAndModify"]
@@ -78,25 +79,45 @@ def test_a_page_of_a_users_conversations_examines_only_itself(connect, commands,
     assert mongo.database.command("explain", query)["executionStats"]["totalDocsExamined"] <= 7
 
 
-def test_a_request_under_a_turn_moves_little_more_than_its_messages(connect, commands):
+@pytest.mark.parametrize(("workers", "metadata"), [(1, True), (1, False), (2, True), (2, False)])
+def test_a_request_under_a_turn_moves_little_more_than_its_messages(
+    connect, commands, workers, metadata
+):
     def request(number):
-        name, new = f"request {number}", [{"role": "user", "content": os.urandom(300).hex()}]
-        with store.turn(KEY) as held:
+        name, new = f"request {number}", [{"role": "user", "content": os.urandom(600).hex()}]
+        with stores[number % workers].turn(KEY) as held:
             assert not held.committed(name)
             seen = held.load(KEY, window=hs.Window(tokens=16_000))
-            options = {"metadata": {"last": name}, "idempotency_key": name}
-            held.append(KEY, new, expected=seen.revision, **options)
+            assert seen.messages[-1:] == messages[-1:]
+            options = {"metadata": {"last": name}} if metadata else {}
+            held.append(KEY, new, expected=seen.revision, idempotency_key=name, **options)
         messages.extend(new)
 
-    store, messages = connect(w=1), []
-    commands.during(lambda: list(map(request, range(150))))
-    commands.during(lambda: list(map(request, range(150, 190))))
-    moved = sum(len(bson.encode(each)) for each in (*commands.sent, *commands.replies)) / 40
-    assert moved < 20_000
+    stores, messages = [connect(w=1) for _ in range(workers)], []
+    list(map(request, range(35)))
+    trips = len(commands.during(lambda: list(map(request, range(35, 70))))) / 35
+    moved = sum(len(bson.encode(each)) for each in (*commands.sent, *commands.replies)) / 35
+    assert trips < 4.3 + workers
+    assert moved < 15_000
     other = connect()
     assert other.load(KEY).messages == messages
     with other.turn(KEY) as held:
-        assert [held.committed(f"request {n}").version for n in range(190)] == [*range(1, 191)]
+        assert [held.committed(f"request {n}").version for n in range(70)] == [*range(1, 71)]
+
+
+def test_a_rename_is_one_small_command_after_any_append_or_load(connect, commands):
+    def rename(store, number):
+        assert commands.during(lambda: store.update(KEY, metadata={"n": number})) == ["update"]
+        assert len(bson.encode(commands.sent[0])) < 600
+
+    writer = connect(w=1)
+    for number in range(30):
+        writer.append(KEY, [said("long", 1_500)])
+        rename(writer, number)
+    reader = connect(w=1)
+    reader.append(KEY._replace(user="bob"), turn())  # a first write checks the collections
+    reader.load(KEY, last=1)
+    rename(reader, -1)
 
 
 def test_tiny_appends_that_fill_the_log_get_a_new_one_at_once(connect, commands):

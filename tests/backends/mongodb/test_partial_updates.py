@@ -1,10 +1,12 @@
 """A write that sends only what differs must read back like one that sends the whole document."""
 
 import random
+from itertools import count
 
 import pytest
 
 import historystore as hs
+from historystore_mongodb import MongoDBHistoryStore
 from tests.documents.items import KEY, said
 from tests.support import release
 
@@ -29,19 +31,40 @@ def write_at_random(chance, store, step):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_new_store_reads_what_the_writer_remembers(connect, seed):
-    chance, writer, reader = random.Random(seed), connect(w=1), connect(w=1)
-    writer.append(KEY, [said("first")])
+def test_a_new_store_reads_what_the_writers_remember(connect, mongo, url, seed):
+    newcomers = (MongoDBHistoryStore(mongo.client, prefix=mongo.prefix(url)) for _ in count())
+    chance, writers, reader = random.Random(seed), [connect(w=1), connect(w=1)], connect(w=1)
+    writers[0].append(KEY, [said("first")])
     versions = {}
     for step in range(70):
+        writer = writers[chance.random() < 0.3]
         if key := write_at_random(chance, writer, step):
             versions[key] = writer.head(KEY).version
         seen, remembered = reader.load(KEY), writer.load(KEY)
-        assert (seen.messages, seen.state) == (remembered.messages, remembered.state)
+        assert seen == remembered == next(newcomers).load(KEY)
     fresh = connect(w=1)
     assert fresh.load(KEY) == writer.load(KEY)
     with fresh.turn(KEY) as held:
         assert {key: held.committed(key).version for key in versions} == versions
+
+
+@pytest.mark.parametrize("undone_by", ["a delete", "a failover"])
+def test_a_remembered_write_is_not_taken_for_a_later_one_with_the_same_key(
+    connect, mongo, url, undone_by
+):
+    store, other, heads = connect(), connect(), mongo.collections(url)[0]
+    other.append(KEY, [{"text": "first"}])
+    before = heads.find_one()
+    store.load(KEY)
+    store.append(KEY, [{"text": "undone"}], idempotency_key="k")
+    if undone_by == "a delete":
+        other.delete(KEY)
+        other.append(KEY, [{"text": "first"}])
+    else:
+        heads.replace_one({}, before)
+    other.append(KEY, [{"text": "stands"}], idempotency_key="k")
+    store.put_record(KEY, "note", 1, expected=hs.ANY)  # which rewrites the whole document
+    assert connect().load(KEY).messages == [{"text": "first"}, {"text": "stands"}]
 
 
 @pytest.mark.release
@@ -60,7 +83,9 @@ def test_the_first_release_reads_it_and_writes_after_it(connect, url):
             assert theirs == [mine.messages, mine.state, mine.metadata]
             if step % 5 == 4:
                 old("store.append(key, [{'text': 'old'}], metadata={'by': 'old'})")
-    assert len(store.load(KEY).messages) == 14
+            elif step % 5 == 1:  # this one only adds to the log
+                old("store.append(key, [{'text': 'old'}])")
+    assert len(connect().load(KEY).messages) == 17
     assert [head.key for head in store.conversations("acme", order="newest", limit=5).items] == [
         KEY
     ]

@@ -205,7 +205,7 @@ def test_a_false_alarm_of_the_filter_costs_only_trips(connect, commands, mongo, 
     messages = fill(store, 1)
     mongo.collections(url)[0].update_one({}, {"$set": {"seen": b"\xff" * 1024}})
     trips = commands.during(lambda: messages.extend(fill(store, 1)))
-    assert trips == ["findAndModify", "find", "update"]
+    assert trips == ["findAndModify", "update"]
     assert connect().load(KEY).messages == messages
 
 

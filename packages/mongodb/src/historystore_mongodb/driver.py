@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 
+from msgspec.structs import replace
 from pymongo.errors import DuplicateKeyError
 
 from historystore import Finding, HistoryStoreError, InvalidInputError, Key
-from historystore.documents import DocumentDriver, HeadItem, Limits
+from historystore.documents import DocumentDriver, HeadItem, Limits, Manifest
 from historystore.driver import Append, Appended, Batch, Change, Query, Snapshot, StoredHead
 from historystore.driverkit import FirstUse
 
@@ -54,69 +55,83 @@ class MongoDBDriver(DocumentDriver[str]):
         return self._db
 
     async def read(self, key: Key, query: Query) -> Snapshot | None:
-        """Where no write follows, ask for less and remember nothing."""
-        if query.for_write or query.token or query.everything:
-            return await super().read(key, query)
+        """Where the caller wants only the head, or may hold all that it wants, ask for less."""
         db, place = self._db, self.place(key)
         if query == _HEAD_ALONE:
             found = await db.find_head(place, HEAD_FIELDS)
             return Snapshot(layout.head_of(found)) if found and "tag" in found else None
-        found = await self._find_item(place, "tag", query.held.tag if query.held else None)
-        if found is None:
+        if not query.held or query.for_write or db.mock or self.remembered(place):
+            return await super().read(key, query)
+        if (reply := await db.find_head(place, layout.unless("tag", query.held.tag))) is None:
             return None
-        if query.held and not found:
+        if reply["item"] is None:
             return Snapshot(query.held)
-        return await self.answer(place, query, layout.item_of(found, with_tokens=False))
-
-    async def _find_item(self, place: str, field: str, known: str | None) -> Document | None:
-        """The head document, or None. It is empty if `field` still has the `known` value."""
-        if known is None or self._db.mock:
-            return await self._db.find_head(place, ITEM_FIELDS)
-        reply = await self._db.find_head(place, layout.unless(field, known))
-        return None if reply is None else reply["item"] or {}
+        return await self.answer(place, query, self.remember(place, layout.item_of(reply["item"])))
 
     async def push(self, key: Key, append: Append) -> Appended | None:
-        arguments = updates.push_of(key, append, self._likely_ttl, self.limits.slot_bytes)
+        return await self.push_or_start(key, append, None)
+
+    async def push_or_start(self, key: Key, append: Append, ttl: int | None) -> Appended | None:
+        arguments = updates.push_of(key, append, ttl, self._likely_ttl, self.limits.slot_bytes)
         if arguments is None or self._db.mock:
             return None
-        db = await self._writable()
+        db, place = await self._writable(), self.place(key)
         try:
             reply = await db.write_head("findAndModify", arguments)
         except DuplicateKeyError:  # how an upsert says that the filter failed
             return None
         if not reply["lastErrorObject"]["n"]:
             return None
-        before = layout.head_of(reply["value"]) if reply["value"] else None
-        change = append.onto(before)
+        manifest: Manifest | None
+        if before := reply["value"]:
+            base, known = layout.head_of(before), self.remembered(place)
+            current = known and known.etag and layout.split_etag(known.etag)[0] == before["etag"]
+            manifest = known.manifest if known and current else None
+        else:
+            base, manifest = None, Manifest(append.revision)
+            append = replace(append, may_create=True, ttl=append.ttl or ttl)
+        change = append.onto(base)
         assert change is not None
-        return Appended(change.head, before and before.tag)
+        self._note_ttl(change.head)
+        if manifest:  # all of the new document is known, so the next write need not read it
+            item = HeadItem(key, change.head, manifest, layout.etag_of(append.revision))
+            self.remember(place, layout.with_log(item, [updates.entry_of(append)], append.state))
+        return Appended(change.head, base and base.tag)
 
     async def get_head(self, place: str, known: HeadItem | None, fresh: bool) -> HeadItem | None:
-        found = await self._find_item(place, "etag", known.etag if known else None)
-        if found is None:
-            return None
-        if not found:
-            return known
-        item = layout.item_of(found, with_tokens=True)
-        self._note_ttl(item)
+        item = None
+        if known and known.etag and not self._db.mock:
+            if (reply := await self._db.find_head(place, layout.changes_since(known.etag))) is None:
+                return None
+            if (found := reply["item"]) is None:
+                item = known
+            else:
+                item = (
+                    layout.caught_up(known, found) if "partial" in found else layout.item_of(found)
+                )
+        if item is None:
+            if (found := await self._db.find_head(place, ITEM_FIELDS)) is None:
+                return None
+            item = layout.item_of(found)
+        self._note_ttl(item.head)
         return item
 
-    def _note_ttl(self, item: HeadItem) -> None:
+    def _note_ttl(self, head: StoredHead | None) -> None:
         """`push` can check expiry only against a guess at the duration: the latest one seen."""
-        self._likely_ttl = (item.head and item.head.ttl) or self._likely_ttl
+        self._likely_ttl = (head and head.ttl) or self._likely_ttl
 
     async def put_head(self, place: str, item: HeadItem, parts: Mapping[str, bytes]) -> str | None:
         db, etag = await self._writable(), _new_etag()
-        self._note_ttl(item)
+        self._note_ttl(item.head)
         document = layout.document_of(place, item, etag)
         if item.etag is not None:
-            replaced = await db.change_head({"_id": place, "etag": item.etag}, document)
-            return etag if replaced else None
+            replaced = await db.change_head(_unchanged(place, item.etag), document)
+            return layout.etag_of(etag) if replaced else None
         try:
             await db.insert_head(document)
         except DuplicateKeyError:
             return None
-        return etag
+        return layout.etag_of(etag)
 
     async def update_head(
         self, place: str, item: HeadItem, old: HeadItem, change: Change
@@ -124,11 +139,15 @@ class MongoDBDriver(DocumentDriver[str]):
         db, etag = await self._writable(), _new_etag()
         if db.mock or not (update := updates.difference(old, item, change, etag)):
             return await self.put_head(place, item, {})
-        return etag if await db.change_head({"_id": place, "etag": item.etag}, update) else None
+        assert old.etag is not None
+        if not await db.change_head(_unchanged(place, old.etag), update):
+            return None
+        last_logged = change.tokens[0].id if change.tokens else layout.split_etag(old.etag)[1]
+        return layout.etag_of(etag, last_logged)
 
     async def delete_head(self, place: str, etag: str) -> bool:
         db = await self._writable()
-        return await db.delete_head({"_id": place, "etag": etag})
+        return await db.delete_head(_unchanged(place, etag))
 
     async def get_parts(self, place: str, ids: Sequence[str]) -> Mapping[str, bytes]:
         found = await self._db.find(self._db.parts, _among(place, ids))
@@ -223,6 +242,10 @@ class MongoDBDriver(DocumentDriver[str]):
 
 def _new_etag() -> str:
     return os.urandom(9).hex()
+
+
+def _unchanged(place: str, etag: str) -> Document:
+    return {"_id": place, "etag": layout.split_etag(etag)[0]}
 
 
 def _among(place: str, ids: Sequence[str]) -> Document:

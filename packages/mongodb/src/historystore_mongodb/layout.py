@@ -25,12 +25,13 @@ from .connection import Document
 SEPARATOR, _AFTER = "\x01", "\x02"
 
 HEAD_FIELDS = dict.fromkeys(StoredHead.__struct_fields__, True)
-ITEM_FIELDS = {"fresh": False}
+ITEM_FIELDS = {"fresh": False, "seen": False}
 
 _FILTER_BITS = 8192
+_MOST_ENTRIES = 2**31 - 1
 
 
-class _Entry(Struct, gc=False, array_like=True):
+class Entry(Struct, gc=False, array_like=True):
     """An append in the log. Its commits are counted as if the conversation were empty."""
 
     token: bytes
@@ -39,7 +40,7 @@ class _Entry(Struct, gc=False, array_like=True):
     commits: list[Commit]
 
 
-_decode_entry = msgpack.Decoder(_Entry).decode
+_decode_entry = msgpack.Decoder(Entry).decode
 
 
 def prefix_of(*ids: str | None) -> str:
@@ -57,10 +58,36 @@ def beyond(id: str) -> str:
     return id + _AFTER
 
 
-def unless(field: str, value: str) -> Document:
+def unless(field: str, value: str, otherwise: object = "$$ROOT") -> Document:
     """A projection whose "item" is the whole document, or None if `field` has this value."""
     unchanged = {"$eq": [f"${field}", {"$literal": value}]}
-    return {"_id": False, "item": {"$cond": [unchanged, None, "$$ROOT"]}}
+    return {"_id": False, "item": {"$cond": [unchanged, None, otherwise]}}
+
+
+def etag_of(stored: str, last_logged: bytes = b"") -> str:
+    """A head item's etag: the document's own, and the token of the last entry in its log."""
+    return f"{stored} {last_logged.hex()}"
+
+
+def split_etag(etag: str) -> tuple[str, bytes]:
+    stored, _, last_logged = etag.rpartition(" ")
+    return stored, bytes.fromhex(last_logged)
+
+
+def changes_since(etag: str) -> Document:
+    """As `unless`, but it leaves out what the reader who has this etag knows already.
+
+    Whoever rewrites the manifest empties the log. So if the reader's last entry is still in the
+    log, the item is marked "partial", has no manifest, and has the log from that entry on.
+    """
+    stored, last_logged = split_etag(etag)
+    if not last_logged:
+        return unless("etag", stored)
+    rest = {"$slice": ["$log", "$$at", _MOST_ENTRIES]}
+    partial = {"partial": True, "log": rest, "manifest": None, "seen": None, "fresh": None}
+    item = {"$cond": [{"$gte": ["$$at", 0]}, {"$mergeObjects": ["$$ROOT", partial]}, "$$ROOT"]}
+    at = {"$indexOfArray": ["$fresh", last_logged]}
+    return unless("etag", stored, {"$let": {"vars": {"at": at}, "in": item}})
 
 
 def key_of(document: Document) -> Key:
@@ -120,39 +147,62 @@ def filter_bits(token: bytes) -> list[int]:
     return [checksum % _FILTER_BITS, (checksum >> 10) % _FILTER_BITS, checksum >> 19]
 
 
-def item_of(document: Document, *, with_tokens: bool) -> HeadItem:
-    """Without the log's tokens, the item serves to read messages and slots, and nothing else."""
-    stored = document.get("manifest")
+def item_of(document: Document) -> HeadItem:
+    stored, etag = document.get("manifest"), etag_of(document["etag"])
     manifest = Manifest(document["lineage"]) if stored is None else decode_manifest(stored)
     if "tag" not in document:
-        return HeadItem(None, None, manifest, document["etag"])
-    head = head_of(document)
-    if manifest and isinstance(state := document.get("state"), bytes):
-        manifest.slots[STATE_SLOT] = state
-    if manifest and (log := document.get("log")):
-        try:
-            manifest = _with_log(manifest, head, list(map(_decode_entry, log)), with_tokens)
-        except DecodeError:
-            manifest = None
-    return HeadItem(key_of(document), head, manifest, document["etag"])
+        return HeadItem(None, None, manifest, etag)
+    item = HeadItem(key_of(document), head_of(document), manifest, etag)
+    try:
+        log = list(map(_decode_entry, document.get("log", ())))
+    except DecodeError:
+        return replace(item, manifest=None)
+    return with_log(item, log, document.get("state")) if manifest else item
 
 
-def _with_log(
-    manifest: Manifest, head: StoredHead, log: list[_Entry], with_tokens: bool
-) -> Manifest:
-    """Place the log's entries, from the last one back: that ends where the head does."""
+def caught_up(known: HeadItem, partial: Document) -> HeadItem | None:
+    """`known` with a partial reply to `changes_since` applied, or None if that does not follow it.
+
+    An idempotency key can be used again after a delete, and a failover can undo a write. Another
+    entry may then have the token of the one that `known` ends with.
+    """
+    head, manifest = head_of(partial), manifest_of(known)
+    try:
+        log = list(map(_decode_entry, partial["log"]))
+    except DecodeError:
+        return None
+    last_known = _placed(head, log)[0][len(log[0].commits) - 1]
+    if not known.head or known.head.lineage != head.lineage or manifest.recent[-1:] != [last_known]:
+        return None
+    item = HeadItem(known.key, head, manifest, etag_of(partial["etag"], log[0].token))
+    return with_log(item, log[1:], partial.get("state"))
+
+
+def with_log(item: HeadItem, log: list[Entry], state: object) -> HeadItem:
+    """Add a document's `log` and `state` to an item whose head counts them already."""
+    assert item.head is not None
+    assert item.etag is not None
+    manifest, etag = manifest_of(item), item.etag
+    if isinstance(state, bytes):
+        manifest = replace(manifest, slots=manifest.slots | {STATE_SLOT: state})
+    if log:
+        commits, proofs = _placed(item.head, log)
+        runs = with_tokens_added(manifest.tokens, proofs, max([entry.time for entry in log]))
+        manifest = replace(manifest, recent=manifest.recent + commits, tokens=runs)
+        etag = etag_of(split_etag(etag)[0], log[-1].token)
+    return HeadItem(item.key, item.head, manifest, etag)
+
+
+def _placed(head: StoredHead, log: list[Entry]) -> tuple[list[Commit], list[Token]]:
+    """Number the log's entries, from the last one back: that ends where the head does."""
     version, count, size = head.version, head.count, head.size
     commits, proofs = [], []
     for entry in reversed(log):
-        if with_tokens:
-            proofs.append(Token(entry.token, version, count, entry.note))
+        proofs.append(Token(entry.token, version, count, entry.note))
         count, size = count - entry.commits[-1].end, size - entry.commits[-1].size
         for each in reversed(entry.commits):
             commits.append(
                 Commit(version, count + each.start, count + each.end, size + each.size, each.record)
             )
         version -= 1
-    runs = manifest.tokens
-    if with_tokens:
-        runs = with_tokens_added(runs, proofs[::-1], max(entry.time for entry in log))
-    return replace(manifest, recent=manifest.recent + commits[::-1], tokens=runs)
+    return commits[::-1], proofs[::-1]

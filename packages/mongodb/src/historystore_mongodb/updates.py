@@ -13,11 +13,12 @@ from historystore.documents import HeadItem, manifest_of, weigh
 from historystore.driver import STATE_SLOT, Append, Change, Commit, StoredHead
 
 from .connection import Document
-from .layout import HEAD_FIELDS, SEPARATOR, filter_bits, prefix_of
+from .layout import HEAD_FIELDS, SEPARATOR, Entry, filter_bits, prefix_of
 
 # Every append makes the server copy the document, so the log is kept short in bytes and entries.
 _LOG_BYTES = 20 * 1024
 _LEAST_WEIGHT = 512
+_HEAD_AND_ETAG = HEAD_FIELDS | {"etag": True}
 
 _encode = msgpack.Encoder().encode
 
@@ -26,8 +27,17 @@ def _weigh(commits: Sequence[Commit]) -> int:
     return max(weigh(commits), _LEAST_WEIGHT)
 
 
-def push_of(key: Key, append: Append, likely_ttl: int | None, slot_bytes: int) -> Document | None:
-    """The arguments of `findAndModify` for an append, or None if it is too large for the log."""
+def entry_of(append: Append) -> Entry:
+    return Entry(append.token, append.note, append.now, list(append.commits))
+
+
+def push_of(
+    key: Key, append: Append, first_ttl: int | None, likely_ttl: int | None, slot_bytes: int
+) -> Document | None:
+    """The arguments of `findAndModify` for an append, or None if it is too large for the log.
+
+    With `first_ttl`, the append may start a conversation, which then has that TTL.
+    """
     weight = _weigh(append.commits)
     if weight > _LOG_BYTES or len(append.state or b"") > slot_bytes:
         return None
@@ -39,7 +49,7 @@ def push_of(key: Key, append: Append, likely_ttl: int | None, slot_bytes: int) -
         "forgotten": {"$lt": append.now},
         "seen": {"$bitsAnyClear": filter_bits(append.token)},
         "fresh": {"$ne": append.token},
-        **_unexpired(append.now, append.ttl or likely_ttl),
+        **_unexpired(append.now, append.ttl or likely_ttl or first_ttl),
     }
     fields: Document = {"tag": revision, "revision": revision, "etag": revision}
     fields |= {"updated_at": append.now, "tenant": key.tenant}
@@ -49,13 +59,12 @@ def push_of(key: Key, append: Append, likely_ttl: int | None, slot_bytes: int) -
         fields["ttl"] = append.ttl
     if append.state is not None:
         query["state"], fields["state"] = {"$ne": True}, append.state
-    entry = _encode((append.token, append.note, append.now, append.commits))
     update = {
         "$set": fields,
         "$inc": {"version": 1, "count": last.end, "size": last.size, "logged": weight},
-        "$push": {"log": entry, "fresh": append.token},
+        "$push": {"log": _encode(entry_of(append)), "fresh": append.token},
     }
-    if upsert := append.may_create and append.expected in (None, EMPTY):
+    if upsert := bool(append.may_create or first_ttl) and append.expected in (None, EMPTY):
         update["$setOnInsert"] = {
             "owner": prefix_of(key.tenant, key.user),
             "lineage": revision,
@@ -63,8 +72,9 @@ def push_of(key: Key, append: Append, likely_ttl: int | None, slot_bytes: int) -
             "metadata": b"",
             "forgotten": 0,
             "seen": b"",
+            **({"ttl": first_ttl} if first_ttl else {}),
         }
-    return {"query": query, "update": update, "upsert": upsert, "fields": HEAD_FIELDS}
+    return {"query": query, "update": update, "upsert": upsert, "fields": _HEAD_AND_ETAG}
 
 
 def _unexpired(now: int, ttl: int | None) -> Document:
@@ -107,10 +117,10 @@ def difference(old: HeadItem, new: HeadItem, change: Change, etag: str) -> Docum
         )
         for each in change.commits
     ]
-    entry = _encode((token.id, token.note, max(head.updated_at, time.time_ns() // 1000), commits))
+    entry = Entry(token.id, token.note, max(head.updated_at, time.time_ns() // 1000), commits)
     return update | {
         "$inc": {"logged": _weigh(commits)},
-        "$push": {"log": entry, "fresh": token.id},
+        "$push": {"log": _encode(entry), "fresh": token.id},
     }
 
 

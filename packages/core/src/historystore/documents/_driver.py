@@ -13,6 +13,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from itertools import count
+from typing import TypeAlias
 
 from msgspec.structs import replace
 
@@ -31,12 +32,22 @@ _TRIES_WITH_MERGING = 3  # it makes a try longer, and so likelier to lose
 _SWEEP_GROUP = 64
 _random = random.SystemRandom()
 
+_Push: TypeAlias = Callable[[], Awaitable[Appended | None]]
+
 
 class DocumentDriver(ItemStore[Place]):
     """Implements `read`, `swap`, `append`, `delete`, `tidy` and `sweep`."""
 
     def __init__(self) -> None:
         self._memo = Memo()
+
+    def remembered(self, place: Place) -> HeadItem | None:
+        """The head item as this driver last saw it, which may be out of date."""
+        return self._memo.get(place)
+
+    def remember(self, place: Place, item: HeadItem) -> HeadItem:
+        """Keep a head item that a subclass has read or written, so that a write need not read."""
+        return self._memo.put(place, item)
 
     async def _load(self, place: Place, fresh: bool = True) -> HeadItem:
         known = self._memo.get(place)
@@ -85,16 +96,29 @@ class DocumentDriver(ItemStore[Place]):
         return None
 
     async def append(self, key: Key, append: Append) -> Appended | None:
+        return await self._append(key, append, append, partial(self.push, key, append))
+
+    async def append_or_start(self, key: Key, append: Append, ttl: int) -> Appended | None:
+        push = partial(self.push_or_start, key, append, ttl)
+        return await self._append(key, append, replace(append, may_create=True, ttl=ttl), push)
+
+    async def _append(
+        self, key: Key, append: Append, first: Append, send: _Push
+    ) -> Appended | None:
+        """`first` takes the place of `append` if there is no conversation."""
+        place = self.place(key)
+
         def decide(item: HeadItem) -> Change | None:
             known = tokens.find(manifest_of(item).tokens, append.token)
-            return None if known else append.onto(item.head)
+            return None if known else (append if item.head else first).onto(item.head)
 
-        return await self._push(key, append) or await self._write(key, decide, append)
+        async def push() -> Appended | None:
+            done, item = await send(), self._memo.get(place)
+            if done and item and _tag(item.head) != done.head.tag:
+                self._memo.drop(place)
+            return done
 
-    async def _push(self, key: Key, append: Append) -> Appended | None:
-        if done := await self.push(key, append):
-            self._memo.drop(self.place(key))
-        return done
+        return await push() or await self._write(key, decide, push)
 
     async def swap(self, key: Key, base: StoredHead | None, change: Change) -> bool:
         def decide(item: HeadItem) -> Change | None:
@@ -109,9 +133,12 @@ class DocumentDriver(ItemStore[Place]):
         return True
 
     async def _write(
-        self, key: Key, decide: Callable[[HeadItem], Change | None], append: Append | None
+        self, key: Key, decide: Callable[[HeadItem], Change | None], push: _Push | None
     ) -> Appended | None:
-        """Commit what `decide` makes of the head item, unless that is None."""
+        """Commit what `decide` makes of the head item, unless that is None.
+
+        An append gives its `push`, to be tried again whenever another writer has come between.
+        """
         place = self.place(key)
         stage, item, done = Stage(self, place), self._memo.get(place), None
         if item is None or item.manifest is None or decide(item) is None:
@@ -119,12 +146,10 @@ class DocumentDriver(ItemStore[Place]):
         for losses in count():
             if (change := decide(item)) is None:
                 break
-            if losses and append and (done := await self._push(key, append)):
+            if losses and push and (done := await push()):
                 break
             merge = losses < _TRIES_WITH_MERGING
-            if written := await self._try(
-                key, stage, item, change, merge=merge, whole=bool(append)
-            ):
+            if written := await self._try(key, stage, item, change, merge=merge, whole=bool(push)):
                 stage.sent |= manifest_of(item).parts()
                 item, done = written, Appended(change.head, _tag(item.head))
                 break
@@ -166,13 +191,13 @@ class DocumentDriver(ItemStore[Place]):
             parts = {}
         new = HeadItem(key, change.head, manifest, etag)
         if item.head and not parts and not whole:
-            return await self._remember(place, new, self.update_head(place, new, item, change))
-        return await self._remember(place, new, self.put_head(place, new, parts))
+            return await self._write_head(place, new, self.update_head(place, new, item, change))
+        return await self._write_head(place, new, self.put_head(place, new, parts))
 
     async def _put(self, place: Place, item: HeadItem) -> HeadItem | None:
-        return await self._remember(place, item, self.put_head(place, item, {}))
+        return await self._write_head(place, item, self.put_head(place, item, {}))
 
-    async def _remember(
+    async def _write_head(
         self, place: Place, item: HeadItem, write: Awaitable[str | None]
     ) -> HeadItem | None:
         """Await a write of `item`, and return it with its new etag, or None if it was refused."""

@@ -174,3 +174,7 @@ class ItemStore(Driver, Generic[Place]):
         It changes the etag, and `get_head` shows its effect in the manifest.
         """
         return None
+
+    async def push_or_start(self, key: Key, append: Append, ttl: int) -> Appended | None:
+        """Optional: as `push`, but if there is no head item, create one that has this `ttl`."""
+        return await self.push(key, append)

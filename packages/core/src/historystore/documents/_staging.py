@@ -31,6 +31,13 @@ def fresh_name() -> str:
     return os.urandom(10).hex()
 
 
+def _changes_head_alone(item: HeadItem, change: Change) -> bool:
+    if change.reset or change.commits or change.slots or change.tokens:
+        return False
+    head = item.head
+    return head is not None and (change.keep, change.head.version) == (head.count, head.version)
+
+
 class Stage(Generic[Place]):
     """The parts of one write. They serve all its tries under one epoch."""
 
@@ -43,6 +50,22 @@ class Stage(Generic[Place]):
 
     async def plan(self, item: HeadItem, change: Change, *, merge: bool) -> Manifest:
         """The manifest once `change` is applied to `item`."""
+        # A rename or a lease is never the write that seals, so it takes one request.
+        manifest = (
+            manifest_of(item)
+            if _changes_head_alone(item, change)
+            else await self._next_manifest(item, change, merge)
+        )
+        # Slots get half at most, so that they can never crowd out an append.
+        slots, whole = len(encode(manifest.slots)), len(encode(manifest))
+        if max(2 * slots, whole + len(change.head.metadata)) >= self._limits.item_bytes:
+            raise TooLargeError(
+                "The conversation has more side records or segments than one item of this "
+                "backend can list. Delete some records, or start a new conversation."
+            )
+        return manifest
+
+    async def _next_manifest(self, item: HeadItem, change: Change, merge: bool) -> Manifest:
         old, limits = manifest_of(item), sealing.limits_for(change, self._limits)
         epoch = old.epoch if item.etag else fresh_name()
         if epoch != self._epoch:  # a sweep may have taken what was sent
@@ -66,15 +89,7 @@ class Stage(Generic[Place]):
         )
         proofs, forgotten = tokens.trimmed(proofs, change.head.version, old.forgotten)
         segments += map(self._seal, runs)
-        manifest = Manifest(epoch, segments, recent, slots, proofs, forgotten)
-        # Slots get half at most, so that they can never crowd out an append.
-        size = max(2 * len(encode(slots)), len(encode(manifest)) + len(change.head.metadata))
-        if size >= limits.item_bytes:
-            raise TooLargeError(
-                "The conversation has more side records or segments than one item of this "
-                "backend can list. Delete some records, or start a new conversation."
-            )
-        return manifest
+        return Manifest(epoch, segments, recent, slots, proofs, forgotten)
 
     async def _cut(self, old: Manifest, keep: int) -> tuple[list[Segment], list[Commit]]:
         """The whole segments up to message `keep`, and the commits from there to it."""
