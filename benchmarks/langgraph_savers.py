@@ -2,6 +2,9 @@
 
 A turn is four messages: a question, a tool call, its result and the answer. On an edited thread
 each turn also clears an earlier result, and on a trimmed one it removes all but 20 messages.
+
+The floor is a saver that stores nothing, so its turn is LangGraph's own work. No saver can beat
+the default by more than the floor does.
 """
 
 from __future__ import annotations
@@ -24,6 +27,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langgraph.channels.delta import DeltaChannel
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph.message import _messages_delta_reducer
@@ -37,7 +41,7 @@ from .frameworks import TENANT, USER, server
 from .timing import duration, table
 
 _KINDS = ["plain", "edited", "trimmed"]
-_TIMED_TURNS, _KEPT = 20, 20
+_TIMED_TURNS, _KEPT = 30, 20
 
 Clock = Callable[[], float]
 
@@ -77,6 +81,26 @@ class Model(BaseChatModel):
 
     async def _agenerate(self, messages: Any, *args: Any, **options: Any) -> ChatResult:
         return self._generate(messages)
+
+
+class Floor(BaseCheckpointSaver):
+    """Hands back the very objects of the last checkpoint."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.last: dict[str, CheckpointTuple] = {}
+
+    async def aget_tuple(self, config: Any) -> Any:
+        return self.last.pop(config["configurable"]["thread_id"], None)
+
+    async def aput(self, config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
+        id = config["configurable"]["thread_id"]
+        config = {"configurable": {"thread_id": id, "checkpoint_id": checkpoint["id"]}}
+        self.last = {id: CheckpointTuple(config, checkpoint, metadata, None, [])}
+        return config
+
+    async def aput_writes(self, config: Any, writes: Any, task_id: str, task_path: str = ""):
+        pass
 
 
 @dataclass
@@ -164,7 +188,7 @@ async def compare(
         f"{stored['ours'] / 1000:,.0f} kB",
         *(f"{stored[name] / stored['ours']:.1f}x" for name in peers),
         duration(ours),
-        *(f"{median(times[name]) / ours:.2f}x" for name in peers),
+        *(f"{median(times[name]) / ours:.2f}x" for name in [*peers, "floor"]),
     ]
 
 
@@ -178,6 +202,7 @@ async def measure(backend: str, url: str, options: argparse.Namespace) -> None:
             "ours": Contender(HistoryStoreSaver(store, tenant=TENANT, user=USER), stored_bytes),
             "default": Contender(peer, stored_bytes),
             "delta": Contender(peer, stored_bytes, DeltaState),
+            "floor": Contender(Floor(), stored_bytes),
         }
         rows = [
             [kind, f"{size:,}", *await compare(contenders, turns(data), kind, size, options.clock)]
@@ -186,7 +211,7 @@ async def measure(backend: str, url: str, options: argparse.Namespace) -> None:
         ]
     header = ["Thread", "Messages", "We store", "Default stores", "DeltaChannel stores", "Our turn"]
     print(f"\nOn {backend}, beside {type(peer).__name__}:\n")
-    print(table([*header, "Default's turn", "DeltaChannel's turn"], rows))
+    print(table([*header, "Default's turn", "DeltaChannel's turn", "The floor"], rows))
 
 
 def main() -> None:

@@ -97,6 +97,15 @@ def test_checkpoints_and_forks_come_along(store, tmp_path, harness, old):
         assert our_prompts[0][-1]["content"] == "Refunded large: yes"
 
 
+def test_a_message_that_was_given_as_a_dict_moves_however_it_was_spelled(store, tmp_path):
+    call = {"id": "1", "function": {"name": "refund", "arguments": '{ "order" : "small" }'}}
+    asked = {"role": "assistant", "content": None, "tool_calls": [call]}
+    with sqlite(tmp_path, None) as (saver, source):
+        builder = StateGraph(State).add_node("ask", lambda _: {"messages": [asked]})
+        builder.add_edge(START, "ask").compile(saver).invoke({"messages": ["one"]}, THREAD)
+    assert move_in(store, "langgraph", source, BY_ID).failures == []
+
+
 def test_a_state_whose_class_is_not_importable_is_named(store, tmp_path, monkeypatch):
     cart = dataclass(type("Cart", (), {"__annotations__": {"items": int}}))
     cart.__module__, shop = "shop", ModuleType("shop")
@@ -130,7 +139,7 @@ def test_a_large_thread_with_a_delta_channel_moves_in_several_writes(store, tmp_
         for number in range(20):
             theirs.invoke({"messages": [HumanMessage(f"{number}", id=f"{number}")]}, THREAD)
         with monkeypatch.context() as small:
-            small.setattr(jsontext, "MAX_WRITE_BYTES", 20_000)
+            small.setattr(jsontext, "MAX_WRITE_BYTES", 8_000)
             assert move_in(store, "langgraph", source, BY_ID).failures == []
         assert store.head(KEY).version > 1
         last = {"messages": [HumanMessage("last", id="last")]}

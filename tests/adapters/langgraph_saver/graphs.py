@@ -1,6 +1,7 @@
 """Small graphs, and a way to compare the histories of two threads."""
 
 import re
+from base64 import b64decode
 from typing import Annotated, TypedDict
 
 from langchain_core.messages import AIMessage
@@ -9,6 +10,7 @@ from langgraph.graph import START, MessagesState, StateGraph, add_messages
 
 import historystore as hs
 from historystore_langgraph import HistoryStoreSaver
+from historystore_langgraph._packing import unpack
 
 KEY = hs.Key("acme", "user-7", "chat-1")
 THREAD = {"configurable": {"thread_id": KEY.conversation}}
@@ -51,6 +53,14 @@ def texts(state):
 
 def logged(history):
     return [message["data"]["content"] for message in history.messages]
+
+
+def stored(store):
+    """The thread's state and side records as text, with what is compressed or serialized opened."""
+    state, records = store.load(KEY).state, {each.name: each.value for each in store.records(KEY)}
+    batches = [unpack(records[name]) for name in records if name.startswith("checkpoints/")]
+    text = repr([state, records, unpack(state["recent"]), batches])
+    return text + repr([b64decode(each) for each in re.findall(r"'msgpack', '(.*?)'", text)])
 
 
 def comparable(snapshots):

@@ -1,12 +1,16 @@
 """A thread is an ordinary conversation, so the store's calls cover its checkpoints too."""
 
 import io
+import json
 import runpy
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
 import time_machine
+from langchain.agents import create_agent
+from langchain_core.language_models import FakeMessagesListChatModel
+from langchain_core.load import dumpd
 from langchain_core.messages import (
     AIMessage,
     HumanMessage,
@@ -28,9 +32,11 @@ from tests.adapters.langgraph_saver.graphs import (
     DeltaState,
     answer,
     chain,
+    comparable,
     logged,
     saver,
     say,
+    stored,
     texts,
 )
 from tests.support.stores import KEY_A, found_in
@@ -106,7 +112,7 @@ def test_copy_export_and_encryption_keep_the_checkpoints(tmp_path):
     talk(store)
     raw = [each.read_bytes() for each in tmp_path.rglob("*") if each.is_file()]
     assert not found_in(raw, "Question")
-    assert not found_in(raw, "node0")
+    assert not found_in(raw, "greatest_id")
     copied, imported = hs.open("memory://", encryption_keys=KEY_A), hs.open("memory://")
     store.copy_to(copied)
     store.export_file(exported := io.BytesIO(), KEY.tenant)
@@ -171,10 +177,11 @@ def test_an_edit_redacts_every_checkpoint_and_an_erase_takes_all(backend, url):
             assert SECRET not in repr(list(each.list(THREAD)))
         assert texts(graph.get_state(THREAD).values)[::3] == ["[redacted]"] * 2
         assert not found_in(backend.raw(url), SECRET)
+        assert SECRET not in stored(store)
 
         elsewhere.erase_user(KEY.tenant, KEY.user)
         assert list(graph.checkpointer.list(THREAD)) == []
-        assert not found_in(backend.raw(url), "branch:to")
+        assert not found_in(backend.raw(url), "greatest_id")
 
 
 @pytest.mark.parametrize(
@@ -214,13 +221,73 @@ def test_an_edit_reaches_a_message_in_whatever_form_it_came(given, how):
     assert SECRET not in repr([*graph.checkpointer.list(THREAD), store.load(KEY)])
 
 
-def test_an_edit_reaches_the_extra_keys_of_a_message_given_as_a_dict():
+def call(arguments):
+    function = {"name": "pay", "arguments": arguments}
+    return {"id": "call-1", "type": "function", "function": function}
+
+
+AI, TOOL = {"role": "assistant", "content": None}, {"role": "tool", "tool_call_id": "call-1"}
+DICTS = {
+    "extra key": {"role": "user", "content": "Hi", "note": SECRET},
+    "both kinds of extra key": {**AI, "note": SECRET, "additional_kwargs": {"more": SECRET}},
+    "developer": {"role": "developer", "content": "", "additional_kwargs": {"more": SECRET}},
+    "compact arguments": {**AI, "tool_calls": [call(f'{{"card":"{SECRET}","of":"Zoë"}}')]},
+    "spaced arguments": {**AI, "tool_calls": [call(json.dumps({"card": SECRET, "of": "Zoë"}))]},
+    "parsed arguments": {**AI, "tool_calls": [call({"card": SECRET})]},
+    "call with no type": {**AI, "tool_calls": [{"id": "1", "name": "f", "args": {"a": SECRET}}]},
+    "invalid call": {
+        **AI,
+        "invalid_tool_calls": [
+            {"type": "invalid_tool_call", "id": "1", "name": "f", "args": SECRET, "error": None}
+        ],
+    },
+    "bytes": {**TOOL, "content": "", "artifact": SECRET.encode()},
+    "result as a dict": {**TOOL, "content": {"card": SECRET}},
+    "serialized": dumpd(HumanMessage(SECRET, id="1")),
+}
+
+
+@pytest.mark.parametrize("given", DICTS.values(), ids=DICTS)
+def test_an_edit_reaches_all_of_a_message_given_as_a_dict(given):
+    store, theirs = hs.open("memory://"), chain(InMemorySaver())
+    for graph in (theirs, chain(saver(store))):
+        graph.invoke({"messages": [given]}, THREAD)
+    assert comparable(history(store)) == comparable(theirs.get_state_history(THREAD))
+    edit(store, 0, lambda old: {"role": "assistant", "content": "Gone", "id": old["data"]["id"]})
+    assert SECRET not in repr([*saver(store).list(THREAD), store.load(KEY), stored(store)])
+
+
+def test_arguments_in_an_unusual_spelling_keep_their_meaning_and_follow_an_edit():
     store = hs.open("memory://")
-    graph = chain(saver(store))
-    graph.invoke({"messages": [{"role": "user", "content": "Hi", "note": SECRET}]}, THREAD)
-    assert history(store)[-1].tasks[0].result["messages"][0]["note"] == SECRET
-    edit(store, 0, with_data(additional_kwargs={}))
-    assert SECRET not in repr([*graph.checkpointer.list(THREAD), store.load(KEY)])
+    given = {**AI, "tool_calls": [call(f'{{ "card" : "{SECRET}" }}')]}
+    chain(saver(store)).invoke({"messages": [given]}, THREAD)
+
+    def calls():
+        return history(store)[-1].tasks[0].result["messages"][0]["tool_calls"]
+
+    assert calls() == [call(f'{{"card":"{SECRET}"}}')]
+    edit(store, 0, with_data(tool_calls=[{"id": "call-1", "name": "pay", "args": {"card": 0}}]))
+    assert calls() == [call('{"card":0}')]
+
+
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+def test_an_edit_reaches_the_arguments_that_an_agent_sent_to_its_tools(durability):
+    def pay(card: str):
+        """Pay."""
+        return f"Paid with {len(card)} characters"
+
+    class Model(FakeMessagesListChatModel):
+        def bind_tools(self, tools, **options):
+            return self
+
+    store, asked = hs.open("memory://"), {"id": "1", "name": "pay", "args": {"card": SECRET}}
+    model = Model(responses=[AIMessage("", tool_calls=[asked]), AIMessage("Done")])
+    for given in (say("Pay"), None):
+        agent = create_agent(model, [pay], checkpointer=saver(store), interrupt_before=["tools"])
+        state = agent.invoke(given, THREAD, durability=durability)
+    assert texts(state)[2] == "Paid with 14 characters"
+    edit(store, 1, with_data(tool_calls=[{**asked, "args": {"card": "[redacted]"}}]))
+    assert SECRET not in repr([*saver(store).list(THREAD), store.load(KEY), stored(store)])
 
 
 def test_an_edit_reaches_subgraphs_that_ran_with_nothing_cached():
@@ -232,9 +299,13 @@ def test_an_edit_reaches_subgraphs_that_ran_with_nothing_cached():
     assert SECRET not in repr([*graph.checkpointer.list(THREAD), store.load(KEY)])
 
 
+@pytest.mark.parametrize("durability", ["sync", "exit"])
 @pytest.mark.parametrize("pruned", [False, True])
-def test_a_run_under_way_does_not_undo_an_edit(pruned):
+@pytest.mark.parametrize("cache_bytes", [0, 2**20])
+@pytest.mark.parametrize("then", [answer, chain(None)], ids=["node", "subgraph"])
+def test_a_run_under_way_does_not_undo_an_edit(then, cache_bytes, pruned, durability):
     store = hs.open("memory://")
+    chain(saver(store)).invoke(say(SECRET), THREAD)
 
     def redact(state):
         edit(store, 0, with_data(content="[redacted]"))
@@ -242,10 +313,25 @@ def test_a_run_under_way_does_not_undo_an_edit(pruned):
         graph.checkpointer.get_tuple(THREAD)
         return answer(state)
 
-    graph = chain(saver(store), redact, answer)
-    graph.invoke(say(SECRET), THREAD, durability="sync")
+    graph = chain(saver(store, cache_bytes=cache_bytes), redact, then)
+    graph.invoke(say("On"), THREAD, durability=durability)
     assert logged(store.load(KEY)) == texts(graph.get_state(THREAD).values)
-    assert logged(store.load(KEY))[0] == "[redacted]"
+    assert SECRET not in repr([store.load(KEY), stored(store)])
+
+
+def test_an_update_under_way_does_not_undo_an_edit():
+    store = hs.open("memory://")
+    chain(saver(store)).invoke(say(SECRET), THREAD)
+    slow = saver(store, cache_bytes=0)
+
+    def load(config, original=slow.get_tuple):
+        found = original(config)
+        edit(store, 0, with_data(content="[redacted]"))
+        return found
+
+    slow.get_tuple = load
+    chain(slow).update_state(THREAD, say("On"))
+    assert logged(store.load(KEY)) == ["[redacted]", "Answer 1", "On"]
 
 
 def test_an_edit_is_noticed_after_another_process_has_run():

@@ -8,11 +8,12 @@ from typing import NotRequired
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.checkpoint.base import empty_checkpoint
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import MessagesState
 
 import historystore as hs
 from historystore.memory import MemoryDriver
-from tests.adapters.langgraph_saver.graphs import KEY, THREAD, chain, saver, say, texts
+from tests.adapters.langgraph_saver.graphs import KEY, THREAD, answer, chain, saver, say, texts
 
 
 class Counting(MemoryDriver):
@@ -129,6 +130,60 @@ def test_a_subgraphs_checkpoint_is_read_without_the_others(driver):
     assert texts(saver(hs.Store(driver)).get(configs[700])["channel_values"]) == ["700"]
     assert driver.reads <= 7
     assert driver.bytes_read < 450_000  # a few pages, of 1,300,000
+
+
+@pytest.mark.parametrize("namespace", ["", "inner"])
+async def test_a_listing_with_a_limit_reads_only_the_newest_checkpoints(namespace, monkeypatch):
+    store, configs = hs.open_async("memory://"), []
+    checkpointer = saver(store)
+    thread = {"configurable": {"thread_id": "chat-1", "checkpoint_ns": namespace}}
+    for _ in range(700):
+        configs.insert(0, await checkpointer.aput(thread, empty_checkpoint(), {}, {}))
+    whole, read = [each async for each in store.records(KEY)], []
+
+    async def records(self, *args, original=hs.AsyncStore.records):
+        async for each in original(self, *args):
+            read.append(each)
+            yield each
+
+    monkeypatch.setattr(hs.AsyncStore, "records", records)
+    for before, first in [(None, 0), (configs[350], 351)]:
+        read.clear()
+        found = saver(store).alist(thread, before=before, limit=20)
+        assert [each.config async for each in found] == configs[first : first + 20]
+        assert 0 < len(read) < len(whole) / 2.5
+
+
+def test_checkpoints_are_found_and_listed_whatever_order_they_came_in():
+    store, chance = hs.open("memory://"), random.Random(1)
+    ours, theirs = saver(store), InMemorySaver()
+    ids = [f"{n:015}" for n in chance.sample(range(30_000), 300)]
+    for n, id in enumerate(ids):
+        config = {"configurable": {"thread_id": "chat-1", "checkpoint_ns": ""}}
+        earlier = {"configurable": config["configurable"] | {"checkpoint_id": ids[n // 2]}}
+        checkpoint = {**empty_checkpoint(), "id": id}
+        for each in (ours, theirs):
+            each.put(config, checkpoint, {"step": n}, {})
+            each.put_writes(earlier, [("notes", n)], f"task-{n:03}")
+    for each in (ours, saver(store)):
+        assert list(each.list(THREAD)) == (expected := list(theirs.list(THREAD)))
+        assert [each.get_tuple(one.config) for one in expected[::30]] == expected[::30]
+        assert list(each.list(expected[100].config)) == [expected[100]]
+        assert list(each.list(THREAD, before=expected[100].config)) == expected[101:]
+
+
+def test_a_step_of_an_agent_adds_few_bytes_beside_its_messages():
+    store = hs.open("memory://")
+    graph = chain(saver(store))
+    for _ in range(30):
+        graph.invoke(say("Go"), THREAD)
+    assert len(repr([each.value for each in store.records(KEY)])) < 90 * 200
+
+
+async def test_a_thread_too_large_for_the_cache_is_read_once_in_a_run(driver):
+    graph = chain(saver(hs.AsyncStore(driver), cache_bytes=0), answer, answer, answer)
+    await graph.ainvoke(say("Go"), THREAD, durability="sync")
+    assert driver.reads <= 3
 
 
 def reads_of_a_get(driver, checkpointer, config):

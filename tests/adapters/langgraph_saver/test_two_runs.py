@@ -6,7 +6,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from langgraph.types import interrupt
+from langchain_core.messages import AIMessage
+from langgraph.types import Command, interrupt
 
 import historystore as hs
 from tests.adapters.langgraph_saver.graphs import (
@@ -18,6 +19,7 @@ from tests.adapters.langgraph_saver.graphs import (
     logged,
     saver,
     say,
+    stored,
     texts,
 )
 
@@ -103,10 +105,10 @@ def test_an_update_that_is_overtaken_is_told():
         chain(slow).update_state(THREAD, say("Slow"))
 
 
-def _elsewhere(graph, given):
+def _elsewhere(graph, given, config=THREAD):
     """In a thread of its own, or LangGraph would take it for a subgraph."""
     with ThreadPoolExecutor(1) as pool:
-        return pool.submit(graph.invoke, given, THREAD).result()
+        return pool.submit(graph.invoke, given, config).result()
 
 
 @pytest.mark.parametrize("durability", ["sync", "exit"])
@@ -123,9 +125,10 @@ def test_a_run_does_not_bring_back_an_erased_user(durability):
     "then", [chain(None).invoke, lambda _: interrupt("Sure?")], ids=["subgraph", "pause"]
 )
 @pytest.mark.parametrize("by_saver", [False, True])
-def test_a_subgraph_or_a_pause_is_told_that_its_thread_was_deleted(by_saver, then):
+@pytest.mark.parametrize("cache_bytes", [0, 2**20])
+def test_a_subgraph_or_a_pause_is_told_that_its_thread_was_deleted(cache_bytes, by_saver, then):
     store = hs.open("memory://")
-    checkpointer = saver(store)
+    checkpointer = saver(store, cache_bytes=cache_bytes)
 
     def delete():
         if by_saver:
@@ -139,6 +142,91 @@ def test_a_subgraph_or_a_pause_is_told_that_its_thread_was_deleted(by_saver, the
     assert store.head(KEY) is None
     again = chain(checkpointer, chain(None))
     assert texts(again.invoke(say("New"), THREAD)) == ["New", "Answer 1"]
+
+
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+@pytest.mark.parametrize("inner", [None, True], ids=["subgraph", "subgraph with memory"])
+@pytest.mark.parametrize("by_id", [False, True])
+@pytest.mark.parametrize("thread_id", ["7", 7])
+def test_an_old_run_writes_nothing_into_a_new_thread_of_the_same_id(
+    thread_id, by_id, inner, durability
+):
+    store, config = hs.open("memory://"), {"configurable": {"thread_id": thread_id}}
+    checkpointer, heads = saver(store, cache_bytes=0), []
+    key, other = KEY._replace(conversation="7"), chain(checkpointer)
+    other.invoke(say("Before"), config)
+
+    def start_afresh():
+        store.erase_user(KEY.tenant, KEY.user)
+        _elsewhere(other, say("New"), {"configurable": {"thread_id": "7"}})
+        heads.append(store.head(key))
+
+    graph = chain(checkpointer, interrupted_by(start_afresh, chain(inner).invoke))
+    at = other.get_state(config).config["configurable"] if by_id else {}
+    with pytest.raises(hs.ConflictError):
+        graph.invoke(
+            say("Old"), {"configurable": {**at, "thread_id": thread_id}}, durability=durability
+        )
+    assert [store.head(key)] == heads
+
+
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+@pytest.mark.parametrize("resuming", [False, True])
+async def test_a_refused_run_leaves_no_writes_for_a_delta_channel(resuming, durability):
+    def ask(state):
+        return {"messages": [AIMessage(interrupt("Sure?"))]} if resuming else answer(state)
+
+    def graph(checkpointer):
+        return chain(checkpointer, ask, state=DeltaState)
+
+    store, both_loaded = hs.open("memory://"), asyncio.Barrier(2)
+    graph(saver(store)).invoke(say("Before"), THREAD)
+    tried = [asyncio.Event(), asyncio.Event()]
+
+    async def run(number):
+        """Both send their writes before either sends a checkpoint, and the second's comes first."""
+        each = saver(store)
+
+        async def load(config, original=each.aget_tuple):
+            found = await original(config)
+            await both_loaded.wait()
+            return found
+
+        async def put_writes(*args, original=each.aput_writes):
+            if number:
+                await tried[0].wait()
+            try:
+                await original(*args)
+            finally:
+                tried[number].set()
+
+        async def put(*args, original=each.aput):
+            if not number:
+                await asyncio.wait([runs[1]])
+            return await original(*args)
+
+        each.aget_tuple, each.aput_writes, each.aput = load, put_writes, put
+        given = Command(resume=f"Tab {number}") if resuming else say(f"Tab {number}")
+        return await graph(each).ainvoke(given, THREAD, durability=durability)
+
+    runs = [asyncio.create_task(run(number)) for number in (0, 1)]
+    outcomes = await asyncio.gather(*runs, return_exceptions=True)
+    [refused] = [n for n in (0, 1) if isinstance(outcomes[n], hs.ConflictError)]
+    state = graph(saver(store)).get_state(THREAD).values
+    assert texts(state) == texts(outcomes[1 - refused]) == logged(store.load(KEY))
+    assert f"Tab {refused}" not in stored(store)
+
+
+def test_reading_a_thread_leaves_the_callers_config_as_it_was():
+    graph, config = chain(saver(hs.open("memory://"))), {**THREAD, "recursion_limit": 9}
+    graph.invoke(say("Go"), config)
+    graph.update_state(config, say("On"))
+    assert graph.get_state(config).config["configurable"].keys() == {
+        "thread_id",
+        "checkpoint_ns",
+        "checkpoint_id",
+    }
+    assert config["configurable"] == {"thread_id": KEY.conversation}
 
 
 def test_runs_that_hold_the_turn_wait_for_each_other(tmp_path):

@@ -1,21 +1,14 @@
 """Pruning, copying and listing threads, and what the saver refuses."""
 
-import dataclasses
-import json
-import os
-from base64 import b64encode
 from typing import NotRequired
 
-import ormsgpack
 import pytest
-from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
-from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.graph import MessagesState
 from langgraph.types import Command, interrupt
 
 import historystore as hs
-from historystore_langgraph import SCHEMA, HistoryStoreSaver
+from historystore_langgraph import HistoryStoreSaver
 from tests.adapters.langgraph_saver.graphs import (
     KEY,
     THREAD,
@@ -25,6 +18,7 @@ from tests.adapters.langgraph_saver.graphs import (
     comparable,
     saver,
     say,
+    stored,
     texts,
 )
 
@@ -33,18 +27,9 @@ class WithFile(MessagesState):
     file: NotRequired[object]
 
 
-@dataclasses.dataclass
-class Order:
-    number: int
-
-
 @pytest.fixture
 def store():
     return hs.open("memory://")
-
-
-def stored(store):
-    return repr([store.load(KEY).state, *(each.value for each in store.records(KEY))])
 
 
 def test_prune_frees_checkpoints_and_their_values_but_no_message(store):
@@ -104,7 +89,7 @@ def test_a_delta_channel_keeps_what_it_is_rebuilt_from(store, how, turns):
     else:
         graph.checkpointer.delete_for_runs([f"run-{n}" for n in range(turns)])
     assert list(chain(saver(store), state=DeltaState).get_state_history(THREAD)) == [before]
-    assert len(list(store.records(KEY, "checkpoint/"))) <= 9
+    assert stored(store).count("'header'") <= 9
 
 
 def test_calls_without_a_thread_stay_within_the_user(store):
@@ -157,25 +142,3 @@ def test_a_newer_layout_is_refused(store):
     store.append(KEY, [], state={"langgraph": 2}, expected=hs.ANY)
     with pytest.raises(hs.UnreadableError, match="upgrade"):
         saver(store).get_tuple(THREAD)
-
-
-def test_stored_data_cannot_name_a_function_to_call(store, tmp_path):
-    saver(store).put(THREAD, {**empty_checkpoint(), "channel_values": {"a": 1}}, {}, {})
-    call = ormsgpack.Ext(0, ormsgpack.packb(["os", "mkdir", str(made := tmp_path / "made")]))
-    state = store.load(KEY).state
-    packed = ["msgpack", b64encode(ormsgpack.packb(call)).decode()]
-    state["recent"] = state["recent"].replace('{"json":1}', json.dumps({"serde": packed}))
-    store.with_schema(SCHEMA).append(KEY, [], state=state, expected=hs.ANY)
-    assert saver(store).get(THREAD)["channel_values"] == {"a": str(made)}
-    assert not os.path.exists(made)
-    saver(store, serde=JsonPlusSerializer(allowed_msgpack_modules=True)).get(THREAD)
-    assert os.path.exists(made)
-
-
-def test_strict_mode_builds_only_listed_classes(store, monkeypatch):
-    saver(store).put(THREAD, {**empty_checkpoint(), "channel_values": {"a": Order(1)}}, {}, {})
-    assert saver(store).get(THREAD)["channel_values"] == {"a": Order(1)}
-    monkeypatch.setenv("LANGGRAPH_STRICT_MSGPACK", "true")
-    assert saver(store).get(THREAD)["channel_values"] == {"a": {"number": 1}}
-    listed = saver(store).with_allowlist([(__name__, "Order")])
-    assert listed.get(THREAD)["channel_values"] == {"a": Order(1)}

@@ -12,7 +12,7 @@ from langchain_core.messages import BaseMessage
 
 import historystore as hs
 
-from ._layout import FIRST_PRIVATE
+from ._dicts import is_call
 from ._messages import Stored
 
 _id = attrgetter("id")
@@ -31,16 +31,16 @@ class Cache:
         self._number_by_id: dict[str, int] = {}
         self._fields: dict[int | None, tuple[Any, ...]] = {}
         self._alike: dict[Hashable, list[tuple[hs.Message, int]]] = {}
+        self._calls: dict[str, tuple[Any, int]] = {}
 
     def add_message(self, number: int, stored: Stored) -> None:
         if self.messages.setdefault(number, stored) is not stored:
             return
-        alike, entry = self._alike.setdefault(_label(stored.json), []), (stored.json, number)
-        if entry in alike:  # `after_edit` kept it: hold and count one copy, and not two
-            alike[alike.index(entry)] = entry
-        else:
-            alike.append(entry)
-            self.size += _size(stored.json)
+        self._alike.setdefault(_label(stored.json), []).append((stored.json, number))
+        self.size += _size(stored.json)
+        for call in stored.json["data"].get("tool_calls") or ():
+            if type(call) is dict and is_call(call):
+                self._calls[call["id"]] = call["args"], number
         id = stored.json["data"]["id"]
         if id is not None and stored.fields:
             self._fields[number], self._number_by_id[id] = stored.fields, number
@@ -67,16 +67,10 @@ class Cache:
         """The numbers under which exactly this is stored, lowest first."""
         return sorted({n for each, n in self._alike.get(_label(json), ()) if each == json})
 
-    def after_edit(self) -> Cache:
-        """An empty cache that still recognises the log's messages as they were.
-
-        A run that loaded a message before it was redacted would otherwise log the old text again.
-        """
-        cache = Cache()
-        for label, alike in list(self._alike.items()):
-            cache._alike[label] = [each for each in alike if each[1] < FIRST_PRIVATE]
-            cache.size += sum(_size(json) for json, _ in cache._alike[label])
-        return cache
+    def callers(self, call: dict[str, Any]) -> list[int]:
+        """The number of a message that made this tool call, if there is one."""
+        arguments, number = self._calls.get(call["id"], (None, 0))
+        return [number] if arguments == call["args"] else []
 
 
 def _size(json: Any) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from datetime import datetime
 from json import dumps
 from typing import Any
@@ -14,8 +15,9 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 import historystore as hs
 
 from ._cache import Cache
+from ._dicts import as_message
 from ._layout import FIRST_PRIVATE, PARTS, Spans, Value, digest, private_name, spans_of
-from ._messages import Stored, as_message, to_stored
+from ._messages import Stored, to_stored
 from ._nesting import take_messages
 from ._serde import SCALARS, copy_json, is_json, pack
 from ._thread import Thread
@@ -35,6 +37,9 @@ class Encoder:
         self.times: list[datetime] = []
         self.records: dict[str, Any] = {}
         self.private = thread.state.private
+        self.seen: list[Cache] = []
+        """The caches of the run that is writing. If a message was edited since the run got it,
+        they recognise its old text, which would otherwise be logged again."""
 
     def encode(self, value: Any, said_at: datetime | None, *, dicts: bool = False) -> Value:
         """New messages go to the log with that time. With None they stay private to a subgraph.
@@ -43,15 +48,15 @@ class Encoder:
         """
         if type(value) in SCALARS:
             return self.plain(value)
-        rest, taken = take_messages(value, dicts=dicts)
+        rest, taken = take_messages(value, self._callers, dicts=dicts)
         # A list may mix objects and dicts, and the log takes them in the order that they came.
         messages, fields = [], []
-        for path, said, names in taken:
+        for path, said, names in taken.messages:
             if names is None:
                 messages.append((path, self._spans(said, said_at)))
             else:
                 fields.append((path, self._numbers(said, said_at)[0], names))
-        return self.plain(rest, Value(messages=messages, fields=fields))
+        return self.plain(rest, Value(messages=messages, fields=fields, calls=taken.calls))
 
     def encode_input(self, value: Any, said_at: datetime | None) -> Value:
         """A subgraph's input repeats its parent's channels. Stored apart, they share its parts."""
@@ -65,7 +70,7 @@ class Encoder:
         json, packed = (
             (copy_json(value), None) if is_json(value) else (None, pack(self._serde, value))
         )
-        encoded = Value(json, packed, places.messages, places.fields)
+        encoded = Value(json, packed, places.messages, places.fields, places.calls)
         return Value(part=self.part(encoded)) if weight(encoded) > _LARGE_BYTES else encoded
 
     def part(self, content: Any) -> str:
@@ -99,7 +104,7 @@ class Encoder:
 
     def _number(self, message: BaseMessage, said_at: datetime | None, used: set[int]) -> int:
         json = to_stored(self._serde, message)
-        copies = sorted([*self._thread.cache.copies(json), *self._new.copies(json)])
+        copies = self._search(lambda cache: cache.copies(json))
         usable = [number for number in copies if number < FIRST_PRIVATE or not said_at]
         if message.id is None:
             # With no ids, the second "yes" in a list can only be told from the first by counting.
@@ -110,6 +115,15 @@ class Encoder:
             self.records |= {private_name(n): number for n in copies if n >= FIRST_PRIVATE}
         used.add(number)
         return number
+
+    def _callers(self, call: dict[str, Any]) -> list[int]:
+        return self._search(lambda cache: cache.callers(call))
+
+    def _search(self, find: Callable[[Cache], list[int]]) -> list[int]:
+        """The numbers that it finds in any cache, lowest first."""
+        # A prune may have freed the private messages of an earlier cache, but never the log's.
+        earlier = [n for cache in self.seen for n in find(cache) if n < FIRST_PRIVATE]
+        return sorted({*find(self._thread.cache), *find(self._new), *earlier})
 
     def _add(self, json: hs.Message, said_at: datetime | None) -> int:
         if said_at:

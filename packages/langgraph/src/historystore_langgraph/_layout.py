@@ -19,11 +19,15 @@ SCHEMA = sdk_schema("langgraph", "langgraph")
 LAYOUT = 1
 ROOT = ""
 
-CHECKPOINTS, LATEST, PARTS, PRIVATE = "checkpoint/", "latest/", "part/", "private/"
+CHECKPOINTS, LATEST, FOLDERS = "checkpoints/", "latest/", "folders/"
+PARTS, PRIVATE = "part/", "private/"
+BATCHES_PER_FOLDER = 32
 FIRST_PRIVATE = 10**12
 """Messages that only a subgraph has seen are numbered from here, past any index in the log."""
 
 Path: TypeAlias = list[str | int]
+Place: TypeAlias = tuple[str, str]
+"""A checkpoint's namespace and id."""
 Span: TypeAlias = tuple[int, int]
 Spans: TypeAlias = list[Span | str]
 """Messages, as ranges of their numbers. Text names a part that holds more such ranges."""
@@ -38,6 +42,8 @@ class Value(Struct, omit_defaults=True, frozen=True):
     messages: list[tuple[Path, Spans]] = []
     fields: list[tuple[Path, int, list[str]]] = []
     """For a message that was given as a dict: its number, and the keys that it fills in."""
+    calls: list[tuple[Path, int]] = []
+    """For a copy of a tool call: the number of the message that has its arguments."""
     part: str | None = None
     """The part that holds all of the above, if that is large."""
     items: dict[str, Value] | None = None
@@ -68,12 +74,26 @@ class Saved(Struct, omit_defaults=True, frozen=True, dict=True):
     """It was deleted, but a later checkpoint's `DeltaChannel` is rebuilt from it."""
 
     @property
-    def name(self) -> str:
-        return checkpoint_name(self.namespace, self.id)
+    def place(self) -> Place:
+        return self.namespace, self.id
 
     @cached_property
-    def text(self) -> str:
-        return dumps(msgspec.to_builtins(self), separators=(",", ":"))
+    def text(self) -> bytes:
+        return dumps(msgspec.to_builtins(self), separators=(",", ":")).encode()
+
+
+class LastWrite(Struct, array_like=True, frozen=True):
+    run: str = ""
+    """The id of the run that made it."""
+    step: int = 0
+
+
+class Folder(Struct, array_like=True, frozen=True):
+    """Some batches of older checkpoints, which one call reads, with the bounds of their ids."""
+
+    number: int
+    least: str
+    greatest: str
 
 
 class State(Struct, frozen=True):
@@ -85,6 +105,8 @@ class State(Struct, frozen=True):
     """The conversation's version after the saver's last write."""
     steps: int = 0
     """How many of its versions were steps. Any other may have changed what a process has cached."""
+    last_write: LastWrite = LastWrite()
+    """A run may write only if this is its own, or is the one that it loaded."""
     logged: int = 0
     logged_at: str = ""
     """The log's length and its last message's time, as the saver left them."""
@@ -93,29 +115,42 @@ class State(Struct, frozen=True):
     latest: dict[str, str] = {}
     """The latest checkpoint of each namespace, if it is in `recent`."""
     recent: list[Saved] = []
-    """These take precedence over records of the same checkpoints."""
-
-    def to_json(self) -> dict[str, Any]:
-        """`recent` is JSON within a string, or the store would check all of it at every step."""
-        recent = ",".join([saved.text for saved in self.recent])
-        return msgspec.structs.asdict(self) | {"recent": f"[{recent}]"}
+    """The checkpoints that changed last. They take precedence over those in batches."""
+    batches: int = 0
+    """The number of the next batch."""
+    folders: list[Folder] = []
 
 
 def digest(content: bytes) -> str:
     return blake2b(content, digest_size=12).hexdigest()
 
 
-def folder(namespace: str) -> str:
-    """Namespaces grow with nesting, and a record's name is limited."""
-    return (digest(ascii(namespace).encode()) if namespace else "root") + "/"
+def bound(id: str) -> str:
+    """Enough of an id to order it by: LangGraph's start with the time."""
+    return id[:18]
 
 
-def checkpoint_name(namespace: str, id: str) -> str:
-    return CHECKPOINTS + folder(namespace) + id
+def batch_folder(number: int) -> str:
+    return f"{CHECKPOINTS}{number}/"
+
+
+def batch_name(number: int) -> str:
+    folder, position = divmod(number, BATCHES_PER_FOLDER)
+    return f"{batch_folder(folder)}{position:02}"
 
 
 def latest_name(namespace: str) -> str:
-    return LATEST + folder(namespace).removesuffix("/")
+    return LATEST + _short(namespace)
+
+
+def folders_of(namespace: str) -> str:
+    """Under this is a record for each folder that has checkpoints of the subgraph."""
+    return f"{FOLDERS}{_short(namespace)}/"
+
+
+def _short(namespace: str) -> str:
+    """Namespaces grow with nesting, and a record's name is limited."""
+    return digest(ascii(namespace).encode())
 
 
 def private_folder(number: int) -> str:

@@ -35,17 +35,6 @@ def is_message(value: Any) -> bool:
     return not STANDARD.isdisjoint(type(value).__mro__)
 
 
-def as_message(value: dict[Any, Any]) -> lc.BaseMessage | None:
-    """What `add_messages` makes of a dict, if it is one that LangGraph has given an id."""
-    if type(value.get("id")) is not str or "content" not in value:
-        return None
-    try:
-        [message] = lc.convert_to_messages([value])
-    except (KeyError, TypeError, ValueError, NotImplementedError):
-        return None
-    return message if is_message(message) else None
-
-
 def to_stored(serde: SerializerProtocol, message: lc.BaseMessage) -> hs.Message:
     """Each blob stands where its value did, so an edit that replaces a field leaves no copy."""
     kind = next(kind for kind, each in _CLASSES.items() if each in type(message).__mro__)

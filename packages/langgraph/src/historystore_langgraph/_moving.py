@@ -31,6 +31,7 @@ from historystore.moving import (
 )
 
 from . import SCHEMA, HistoryStoreSaver
+from ._dicts import as_message
 from ._serde import SCALARS, classes_named_in
 from ._tuples import config_of
 
@@ -163,6 +164,9 @@ def _plain(value: Any) -> Any:
     """JSON that is the same for equal values, in any process."""
     if type(value) in SCALARS:
         return value
+    if type(value) is dict and (message := as_message(value)):
+        # Our saver keeps what such a dict means, which it may spell differently.
+        return [sorted(value), _plain(list(message.model_dump().values()))]
     if isinstance(value, Mapping):
         return {key if type(key) is str else repr(key): _plain(each) for key, each in value.items()}
     if isinstance(value, list | tuple):

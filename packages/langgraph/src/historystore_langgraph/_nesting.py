@@ -6,27 +6,39 @@ import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from itertools import groupby
-from typing import Any, TypeAlias
+from typing import Any
 
 from langchain_core.messages import BaseMessage
 from langgraph.types import Send
 from pydantic import BaseModel
 
+from ._dicts import as_message, blanks, is_call
 from ._layout import Path
-from ._messages import STANDARD, as_message, is_message
-from ._serde import SCALARS, is_json
-
-_SAID = ("content", "name", "tool_calls", "artifact", "additional_kwargs", "response_metadata")
+from ._messages import STANDARD, is_message
+from ._serde import SCALARS
 
 
-Taken: TypeAlias = list[tuple[Path, list[BaseMessage], list[str] | None]]
-"""Neighbours in a list are taken together, and their path ends in the first one's position.
-A message in the form of a dict stays in place, and only the keys listed last are emptied."""
+@dataclasses.dataclass
+class Taken:
+    """What was taken out of a value, in the order that it came."""
+
+    messages: list[tuple[Path, list[BaseMessage], list[str] | None]]
+    """Neighbours in a list are taken together, and their path ends in the first one's position.
+    A message in the form of a dict stays in place, and only the keys listed last are blanked."""
+    calls: list[tuple[Path, int]]
+
+    def __len__(self) -> int:
+        return len(self.messages) + len(self.calls)
 
 
-def take_messages(value: Any, *, dicts: bool) -> tuple[Any, Taken]:
-    """The value without its messages, and those. The original is left as it is."""
-    taken: Taken = []
+def take_messages(
+    value: Any, callers: Callable[[dict[str, Any]], list[int]], *, dicts: bool
+) -> tuple[Any, Taken]:
+    """The value without its messages, and those. The original is left as it is.
+
+    `callers` gives the numbers of the stored messages that made a tool call.
+    """
+    taken = Taken([], [])
 
     def without(value: Any, path: Path, validated: bool) -> Any:
         if type(value) in SCALARS:
@@ -34,16 +46,17 @@ def take_messages(value: Any, *, dicts: bool) -> tuple[Any, Taken]:
         if is_message(value):
             if validated:  # a Pydantic model would refuse None in the message's place
                 return value
-            taken.append((path, [value], None))
+            taken.messages.append((path, [value], None))
             return None
         if type(value) in (list, tuple):
             return without_in_list(value, path, validated)
         if dicts and type(value) is dict and (message := as_message(value)):
-            names = [*_SAID, *message.additional_kwargs]
-            names = [name for name in names if name in value and is_json(value[name])]
-            names = [name for name in names if value[name] == _field(message, name)]
-            taken.append((path, [message], names))
-            return {**value, **{name: type(value[name])() for name in names}}
+            blank = blanks(value, message)
+            taken.messages.append((path, [message], list(blank)))
+            return value | blank
+        if type(value) is dict and is_call(value) and not validated and (made := callers(value)):
+            taken.calls.append((path, made[0]))
+            return value | {"args": {}}
         before, validated = len(taken), validated or isinstance(value, BaseModel)
         rest = {key: without(each, [*path, key], validated) for key, each in _children(value)}
         return _changed(value, rest) if len(taken) > before else value
@@ -56,7 +69,7 @@ def take_messages(value: Any, *, dicts: bool) -> tuple[Any, Taken]:
         for said, group in [(True, items)] if kinds <= STANDARD else groupby(items, is_message):
             neighbours = list(group)
             if said:
-                taken.append(([*path, position], neighbours, None))
+                taken.messages.append(([*path, position], neighbours, None))
             else:
                 numbered = enumerate(neighbours, position)
                 rest += [without(each, [*path, at], validated) for at, each in numbered]
@@ -75,27 +88,17 @@ def put_back(value: Any, path: Path, messages: list[BaseMessage]) -> Any:
         holder[at:at] = messages
         return holder
 
-    return _updated(value, path[:-1], insert) if path else messages[0]
+    return updated(value, path[:-1], insert) if path else messages[0]
 
 
-def fill_in(value: Any, path: Path, message: BaseMessage, names: list[str]) -> Any:
-    said = {name: _field(message, name) for name in names}
-    return _updated(value, path, lambda given: {**given, **said})
-
-
-def _field(message: BaseMessage, name: str) -> Any:
-    """LangChain puts a dict's unknown keys in `additional_kwargs`."""
-    return vars(message).get(name, message.additional_kwargs.get(name))
-
-
-def _updated(value: Any, path: Path, change: Callable[[Any], Any]) -> Any:
+def updated(value: Any, path: Path, change: Callable[[Any], Any]) -> Any:
     if not path:
         return change(value)
     step, *rest = path
     if type(value) is list and isinstance(step, int):
-        value[step] = _updated(value[step], rest, change)
+        value[step] = updated(value[step], rest, change)
         return value
-    return _changed(value, {step: _updated(dict(_children(value))[step], rest, change)})
+    return _changed(value, {step: updated(dict(_children(value))[step], rest, change)})
 
 
 def _children(value: Any) -> Iterable[tuple[Any, Any]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain, filterfalse
 from typing import Any
 
@@ -13,6 +14,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 import historystore as hs
 from historystore.adapting import runtime
 
+from ._dicts import filled, with_arguments
 from ._layout import (
     FIRST_PRIVATE,
     PARTS,
@@ -25,7 +27,7 @@ from ._layout import (
     spans_of,
 )
 from ._messages import Stored
-from ._nesting import fill_in, put_back
+from ._nesting import put_back, updated
 from ._serde import copy_json, unpack
 from ._thread import Thread
 
@@ -78,6 +80,7 @@ class Reader:
         await self._fetch_parts(value.part for value in values if value.part)
         values = list(map(self._opened, values))
         numbers = {number for value in values for _, number, _ in value.fields}
+        numbers.update(number for value in values for _, number in value.calls)
         spans = [span for value in values for _, spans in value.messages for span in spans]
         while spans:
             numbers.update(*(range(*span) for span in spans if not isinstance(span, str)))
@@ -97,7 +100,7 @@ class Reader:
         await runtime().map(self._read_log, spans_of(indexes, gap=_LONGEST_GAP))
         for number in missing:
             if (stored := cached.get(moved.get(number, number))) is None:
-                raise await self._gone(f"message {number}")
+                raise await self._thread.gone(f"message {number}")
             cached[number] = stored
 
     async def _read_log(self, span: Span) -> None:
@@ -128,22 +131,13 @@ class Reader:
         async def read(name: str) -> None:
             record = await self._thread.store.get_record(self._thread.key, PARTS + name)
             if record is None:
-                raise await self._gone(f"the side record {PARTS + name}")
+                raise await self._thread.gone(f"the side record {PARTS + name}")
             self._cache.add_part(name, record.value)
 
         wanted = set(names)
         self.parts |= wanted
         if missing := [name for name in wanted if name not in self._parts]:
             await runtime().map(read, missing)
-
-    async def _gone(self, what: str) -> hs.HistoryStoreError:
-        key = self._thread.key
-        head = await self._thread.store.head(key)
-        if head is None or head.revision != self._thread.revision:
-            return hs.ConflictError(f"Conversation {key} was pruned or deleted while it was read.")
-        return hs.UnreadableError(
-            f"A checkpoint of {key} needs {what}, which is missing or not in LangChain's form."
-        )
 
     def _part(self, name: str, kind: Any) -> Any:
         return self._thread.parse(self._parts[name], kind)
@@ -166,5 +160,9 @@ class Reader:
         for path, spans in value.messages:
             built = put_back(built, path, [stored[n].build(serde) for n in self._numbers(spans)])
         for path, number, names in value.fields:
-            built = fill_in(built, path, stored[number].build(serde), names)
+            fill = partial(filled, message=stored[number].build(serde), names=names)
+            built = updated(built, path, fill)
+        for path, number in value.calls:
+            fill = partial(with_arguments, message=stored[number].build(serde))
+            built = updated(built, path, fill)
         return built

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import builtins
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -30,8 +29,9 @@ from historystore.checks import check_count
 from . import _upkeep as upkeep
 from ._layout import ROOT, SCHEMA, Saved
 from ._reading import Reader
-from ._requests import Chosen, Put, PutWrites
-from ._serde import default_serde
+from ._requests import Put, PutWrites
+from ._runs import Run, run_of, start_or_join
+from ._serde import DataSerializer, default_serde
 from ._thread import Thread, Threads
 from ._tuples import as_tuple, config_of, delta_history, is_visible
 from ._writing import Loop, Writer
@@ -67,23 +67,14 @@ class HistoryStoreSaver(BaseCheckpointSaver[Any]):
         self._writer = Writer(self._threads)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        namespace, id = _namespace(config), get_checkpoint_id(config)
+        self._meet_caller()
+        return await self._get_tuple(config)
 
-        async def read(thread: Thread, reader: Reader) -> CheckpointTuple | None:
-            if thread.deleted and namespace == ROOT:  # a new run may be starting afresh
-                self._threads.keep(replace(thread, deleted=False))
-            saved = await thread.find(namespace, id)
-            if saved is None or not is_visible(saved):
-                return None
-            chosen = None
-            if id and namespace == ROOT:
-                chosen = Chosen(id)
-                chosen.latest = await thread.latest_id(ROOT)
-            return await as_tuple(reader, _thread_id(config), saved, chosen)
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        self._meet_caller()
+        return blocking(self._get_tuple)(config)
 
-        return await self._read(_thread_id(config), read)
-
-    async def alist(
+    def alist(
         self,
         config: RunnableConfig | None,
         *,
@@ -92,28 +83,26 @@ class HistoryStoreSaver(BaseCheckpointSaver[Any]):
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
         """Newest first in each thread. With no thread, it goes through all of the user's."""
-        given = config.get("configurable", {}) if config else {}
-        id, below = given.get("checkpoint_id"), get_checkpoint_id(before) if before else None
-        for thread_id in [given["thread_id"]] if "thread_id" in given else await self._thread_ids():
-            thread = await self._threads.current(self._key(thread_id))
-            thread.check_not_cut()
-            reader = Reader(thread, self.serde)
-            try:
-                for saved in await thread.checkpoints(given.get("checkpoint_ns")):
-                    if limit is not None and limit <= 0:
-                        return
-                    wanted = (not id or saved.id == id) and (not below or saved.id < below)
-                    if wanted and is_visible(saved) and await _matches(reader, saved, filter):
-                        limit = limit and limit - 1
-                        yield await as_tuple(reader, thread_id, saved)
-            finally:
-                self._threads.weigh_again(thread)
+        self._meet_caller()
+        return self._list(config or {}, filter, before, limit)
+
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        self._meet_caller()
+        return blocking(self._list)(config or {}, filter, before, limit)
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
+        key = self._key(_thread_id(config))
         read = partial(delta_history, channels, _namespace(config), get_checkpoint_id(config))
-        return await self._read(_thread_id(config), read)
+        return await self._read(key, read, run_of(config, key))
 
     async def aput(
         self,
@@ -156,8 +145,7 @@ class HistoryStoreSaver(BaseCheckpointSaver[Any]):
     async def adelete_thread(self, thread_id: str) -> None:
         """Delete the whole conversation, with its messages."""
         await self._store.delete(key := self._key(thread_id))
-        if self._threads.cached(key):  # frees its cache, and marks it for any run under way
-            await self._threads.current(key)
+        self._threads.forget(key)
 
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         """Remove all checkpoints ("delete"), or all but each namespace's latest. The log stays."""
@@ -177,7 +165,7 @@ class HistoryStoreSaver(BaseCheckpointSaver[Any]):
         async def read(thread: Thread, _: Reader) -> tuple[Thread, dict[str, Any]]:
             return thread, await upkeep.read_records(thread)
 
-        thread, records = await self._read(source_thread_id, read)
+        thread, records = await self._read(self._key(source_thread_id), read)
         if thread.version:
             await upkeep.copy(thread, records, self._key(target_thread_id))
 
@@ -188,8 +176,6 @@ class HistoryStoreSaver(BaseCheckpointSaver[Any]):
         return (current or 0) + 1
 
     if not TYPE_CHECKING:  # type checkers take these signatures from the base class
-        get_tuple = blocking(aget_tuple)
-        list = blocking(alist)
         get_delta_channel_history = blocking(aget_delta_channel_history)
         delete_thread = blocking(adelete_thread)
         prune = blocking(aprune)
@@ -199,14 +185,76 @@ class HistoryStoreSaver(BaseCheckpointSaver[Any]):
     def _key(self, thread_id: object) -> hs.Key:
         return self._scope.key(str(thread_id))  # LangGraph takes numbers and UUIDs too
 
-    async def _read(self, thread_id: str, read: Callable[[Thread, Reader], Awaitable[T]]) -> T:
-        async def attempt() -> T:
-            thread = await self._threads.current(self._key(thread_id))
-            thread.check_not_cut()
+    def _meet_caller(self) -> None:
+        """Call it before the work may move to another of Python's threads."""
+        if isinstance(self.serde, DataSerializer):
+            self.serde.meet_caller()
+
+    async def _get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        key, namespace = self._key(_thread_id(config)), _namespace(config)
+        run = start_or_join(config, key, namespace)
+
+        async def read(thread: Thread, reader: Reader) -> CheckpointTuple | None:
+            saved = await thread.find(namespace, get_checkpoint_id(config))
+            if saved is None or not is_visible(saved):
+                return None
+            if run:
+                run.checkpoints.add(saved.place)
+            return await as_tuple(reader, _thread_id(config), saved)
+
+        return await self._read(key, read, run)
+
+    async def _list(
+        self,
+        config: RunnableConfig,
+        filter: dict[str, Any] | None,
+        before: RunnableConfig | None,
+        limit: int | None,
+    ) -> AsyncIterator[CheckpointTuple]:
+        if limit is not None and limit <= 0:
+            return
+        given = config.get("configurable", {})
+        id, namespace = given.get("checkpoint_id"), given.get("checkpoint_ns")
+        below = get_checkpoint_id(before) if before else None
+        if id and not (below and below <= id):
+            below = id + "\0"  # the least text that comes after it
+        for thread_id in [given["thread_id"]] if "thread_id" in given else await self._thread_ids():
+            key = self._key(thread_id)
+            # In time travel, a subgraph loads its checkpoint from a listing.
+            run = start_or_join(config, key, namespace) if namespace else None
+            thread = await self._current(key, run)
+            reader = Reader(thread, self.serde)
             try:
-                return await read(thread, Reader(thread, self.serde))
+                async for saved in thread.checkpoints(namespace, before=below):
+                    if id and saved.id != id:
+                        break
+                    if is_visible(saved) and await _matches(reader, saved, filter):
+                        if run:
+                            run.checkpoints.add(saved.place)
+                            run.loaded(thread)
+                        yield await as_tuple(reader, thread_id, saved)
+                        if (limit := limit and limit - 1) == 0:
+                            return
             finally:
                 self._threads.weigh_again(thread)
+
+    async def _current(self, key: hs.Key, run: Run | None) -> Thread:
+        thread = await self._threads.current(key, run.thread if run else None)
+        thread.check_not_cut()
+        return thread
+
+    async def _read(
+        self, key: hs.Key, read: Callable[[Thread, Reader], Awaitable[T]], run: Run | None = None
+    ) -> T:
+        async def attempt() -> T:
+            thread = await self._current(key, run)
+            try:
+                found = await read(thread, Reader(thread, self.serde))
+            finally:
+                self._threads.weigh_again(thread)
+            if run:
+                run.loaded(thread)
+            return found
 
         return await retry_on_conflict(attempt)
 
@@ -220,10 +268,9 @@ class HistoryStoreSaver(BaseCheckpointSaver[Any]):
     ) -> RunnableConfig:
         thread_id, namespace, id = _thread_id(config), _namespace(config), checkpoint["id"]
         parent, metadata = get_checkpoint_id(config), get_checkpoint_metadata(config, metadata)
-        put = Put(
-            namespace, id, _from_graph(config), parent or None, checkpoint, metadata, new_versions
-        )
-        await self._writer.save(self._key(thread_id), put, self.serde, loop)
+        run = run_of(config, key := self._key(thread_id))
+        put = Put(namespace, id, run, parent or None, checkpoint, metadata, new_versions)
+        await self._writer.save(key, put, self.serde, loop)
         return config_of(thread_id, namespace, id)
 
     async def _put_writes(
@@ -234,9 +281,9 @@ class HistoryStoreSaver(BaseCheckpointSaver[Any]):
         task_path: str,
         loop: Loop,
     ) -> None:
-        id = config["configurable"]["checkpoint_id"]
-        put = PutWrites(_namespace(config), id, _from_graph(config), [*writes], task_id, task_path)
-        await self._writer.save(self._key(_thread_id(config)), put, self.serde, loop)
+        key, id = self._key(_thread_id(config)), config["configurable"]["checkpoint_id"]
+        put = PutWrites(_namespace(config), id, run_of(config, key), [*writes], task_id, task_path)
+        await self._writer.save(key, put, self.serde, loop)
 
     async def _remove(self, thread_ids: Sequence[str], choose: upkeep.Choose) -> None:
         async def attempt(key: hs.Key) -> None:
@@ -267,11 +314,6 @@ def _thread_id(config: RunnableConfig) -> Any:
 
 def _namespace(config: RunnableConfig) -> str:
     return config.get("configurable", {}).get("checkpoint_ns") or ROOT
-
-
-def _from_graph(config: RunnableConfig) -> bool:
-    """A running graph always sets this key. A program that calls the saver itself does not."""
-    return "recursion_limit" in config
 
 
 def _ids(name: str, ids: Sequence[object]) -> list[str]:

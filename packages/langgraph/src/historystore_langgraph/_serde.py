@@ -2,37 +2,61 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
-import sys
 from base64 import b64decode, b64encode
 from collections.abc import Sequence
-from enum import Enum
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import ormsgpack
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
-from pydantic import BaseModel, SecretBytes, SecretStr
+from langgraph.pregel import Pregel
+
+from ._classes import calling_graph, data_class, declared_by, has_code
 
 SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 def default_serde() -> SerializerProtocol:
     strict = os.environ.get("LANGGRAPH_STRICT_MSGPACK", "").lower() in ("1", "true", "yes")
-    return (JsonPlusSerializer if strict else DataSerializer)(allowed_msgpack_modules=None)
+    return JsonPlusSerializer(allowed_msgpack_modules=None) if strict else DataSerializer()
 
 
 class DataSerializer(JsonPlusSerializer):
-    """LangGraph's strict serializer, which also builds data classes that are imported already.
+    """LangGraph's strict serializer, with two more kinds of data class that it builds.
 
-    LangGraph's default imports and calls whatever the stored bytes name, such as `os.system`.
+    They are those that a calling graph declares, and those that have no code to run. LangGraph's
+    default imports and calls whatever the stored bytes name, such as `os.system`.
     """
+
+    def __init__(self) -> None:
+        super().__init__(allowed_msgpack_modules=None)
+        self._graphs: WeakKeyDictionary[Pregel[Any], tuple[type, ...] | None] = WeakKeyDictionary()
+        self._has_code: WeakKeyDictionary[type, bool] = WeakKeyDictionary()
+
+    def meet_caller(self) -> None:
+        if graph := calling_graph():
+            self._graphs.setdefault(graph, None)  # few threads need its classes, so they can wait
 
     def loads_typed(self, data: tuple[str, bytes]) -> Any:
         named = classes_named_in(data[1]) if data[0] == "msgpack" else []
-        allowed = self.with_msgpack_allowlist([each for each in named if _is_data_class(*each)])
+        allowed = self.with_msgpack_allowlist([each for each in named if self._allows(*each)])
         return JsonPlusSerializer.loads_typed(allowed, data)
+
+    def _allows(self, module: str, name: str) -> bool:
+        if (kind := data_class(module, name)) is None:
+            return False
+        if kind not in self._has_code:
+            self._has_code[kind] = has_code(kind)
+        graphs = (each() for each in self._graphs.keyrefs())  # other threads may be adding some
+        return not self._has_code[kind] or any(
+            issubclass(kind, self._declared(graph)) for graph in graphs if graph
+        )
+
+    def _declared(self, graph: Pregel[Any]) -> tuple[type, ...]:
+        self._graphs[graph] = declared = self._graphs[graph] or declared_by(graph)
+        return declared
 
 
 def classes_named_in(packed: bytes) -> list[tuple[str, str]]:
@@ -45,15 +69,6 @@ def classes_named_in(packed: bytes) -> list[tuple[str, str]]:
 
     visit(0, packed)
     return named
-
-
-def _is_data_class(module: str, name: str) -> bool:
-    found = getattr(sys.modules.get(module), "__dict__", {}).get(name)
-    return isinstance(found, type) and (
-        issubclass(found, BaseModel | Enum | SecretStr | SecretBytes)
-        or dataclasses.is_dataclass(found)
-        or (issubclass(found, tuple) and hasattr(found, "_fields"))
-    )
 
 
 def is_json(value: Any, depth: int = 50) -> bool:

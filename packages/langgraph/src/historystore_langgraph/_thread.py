@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Set
+from collections.abc import AsyncIterator, Set
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from json import loads
 from secrets import token_hex
 from typing import Any, TypeVar
 
@@ -16,16 +15,34 @@ import historystore as hs
 from historystore.adapting import WeightedLru
 
 from ._cache import Cache
-from ._layout import CHECKPOINTS, LAYOUT, ROOT, Saved, State, checkpoint_name, folder, latest_name
+from ._layout import (
+    LAYOUT,
+    ROOT,
+    Folder,
+    Place,
+    Saved,
+    State,
+    batch_folder,
+    batch_name,
+    bound,
+    folders_of,
+    latest_name,
+)
+from ._packing import pack, unpack
 
 T = TypeVar("T")
 
-# The memory that a thread takes beside its cache, and that each listed checkpoint adds, roughly.
+# The memory that a thread takes beside its cache, and that each filed checkpoint adds, roughly.
 _THREAD_BYTES, _CHECKPOINT_BYTES = 32_000, 4_000
 
 
 def new_state() -> State:
     return State(LAYOUT, token_hex(6))
+
+
+def state_json(state: State) -> Any:
+    json = msgspec.to_builtins(msgspec.structs.replace(state, recent=[]))
+    return json | {"recent": pack(state.recent)}
 
 
 @dataclass(frozen=True)
@@ -38,19 +55,17 @@ class Thread:
     message_count: int
     state: State
     cache: Cache = field(default_factory=Cache)
-    listed: dict[str, dict[str, Saved]] = field(default_factory=dict)
-    """The checkpoints in side records, by id, for the namespaces that have been listed."""
-    recalled: Set[str] = frozenset()
-    """The names of recent checkpoints whose messages are known to be in the cache."""
+    filed: dict[int, dict[Place, Saved]] = field(default_factory=dict)
+    """The checkpoints in each folder that has been read."""
+    recalled: Set[Place] = frozenset()
+    """The recent checkpoints whose messages are known to be in the cache."""
     cut: bool = False
     """Messages were removed from the log, so the checkpoints' indexes are wrong."""
-    deleted: bool = False
-    """It has gone since a run last loaded it here, so any step that comes is of the old thread."""
 
     @property
     def size(self) -> int:
-        listed = sum(map(len, list(self.listed.values())))
-        return _THREAD_BYTES + self.cache.size + _CHECKPOINT_BYTES * listed
+        filed = sum(map(len, list(self.filed.values())))
+        return _THREAD_BYTES + self.cache.size + _CHECKPOINT_BYTES * filed
 
     async def find(self, namespace: str, id: str | None) -> Saved | None:
         """That checkpoint, or with no id the latest. It may be hidden, or have only writes."""
@@ -60,34 +75,72 @@ class Thread:
         for saved in self.state.recent:
             if saved.id == id and saved.namespace == namespace:
                 return saved
-        if namespace in self.listed:
-            return self.listed[namespace].get(id)
-        record = await self.store.get_record(self.key, checkpoint_name(namespace, id))
-        return self.parse(record.value, Saved) if record else None
+        for folder in reversed(self.state.folders):
+            may_hold = folder.least <= bound(id) <= folder.greatest
+            if may_hold and (found := (await self._read(folder)).get((namespace, id))):
+                return found
+        return None
 
     async def latest_id(self, namespace: str) -> str | None:
-        if namespace in self.state.latest or not self.state.greatest_id:
+        if namespace in self.state.latest or namespace == ROOT or not self.state.folders:
             return self.state.latest.get(namespace)
         record = await self.store.get_record(self.key, latest_name(namespace))
         return self.parse(record.value, str) if record else None
 
-    async def checkpoints(self, namespace: str | None) -> list[Saved]:
-        """All those of a namespace, or with None of the thread, newest first."""
-        if namespace is None:
-            older = await self._in_records(CHECKPOINTS)
-        else:
-            if namespace not in self.listed:
-                found = await self._in_records(CHECKPOINTS + folder(namespace))
-                self.listed[namespace] = {saved.id: saved for saved in found}
-            older = list(self.listed[namespace].values())
-        recent = [saved for saved in self.state.recent if namespace in (None, saved.namespace)]
-        distinct = {(saved.id, saved.namespace): saved for saved in [*older, *recent]}
-        return [distinct[each] for each in sorted(distinct, reverse=True)]
+    async def checkpoints(
+        self, namespace: str | None = None, *, before: str | None = None
+    ) -> AsyncIterator[Saved]:
+        """Those of a namespace, or with None of the thread, newest first.
 
-    async def _in_records(self, prefix: str) -> list[Saved]:
-        return [
-            self.parse(each.value, Saved) async for each in self.store.records(self.key, prefix)
-        ]
+        A folder is read only once the next checkpoint may be in it.
+        """
+        folders = await self._folders(namespace)
+        unread = [each for each in folders if not before or each.least <= bound(before)]
+        unread.sort(key=lambda folder: folder.greatest)
+        # Each checkpoint's last copy so far, with the number of its folder.
+        waiting = {saved.place: (self.state.batches, saved) for saved in self.state.recent}
+        while True:
+            for place in sorted(waiting, key=lambda place: place[::-1], reverse=True):
+                if unread and bound(place[1]) <= unread[-1].greatest:
+                    break
+                _, saved = waiting.pop(place)
+                if namespace in (None, saved.namespace) and (not before or saved.id < before):
+                    yield saved
+            if not unread:
+                return
+            folder = unread.pop()
+            for place, saved in (await self._read(folder)).items():
+                if place not in waiting or waiting[place][0] < folder.number:
+                    waiting[place] = folder.number, saved
+
+    async def _folders(self, namespace: str | None) -> list[Folder]:
+        if not namespace or not self.state.folders:
+            return self.state.folders
+        numbers = [each.value async for each in self.store.records(self.key, folders_of(namespace))]
+        return [folder for folder in self.state.folders if folder.number in numbers]
+
+    async def _read(self, folder: Folder) -> dict[Place, Saved]:
+        if folder.number not in self.filed:
+            name = batch_folder(folder.number)
+            # A batch that was filed after this revision would bring checkpoints of a later one.
+            end = batch_name(self.state.batches)
+            batches = [
+                self.parse(unpack(record.value), list[Saved])
+                async for record in self.store.records(self.key, name)
+                if not (end.startswith(name) and record.name >= end)
+            ]
+            if not batches:
+                raise await self.gone(f"the side records {name}")
+            self.filed[folder.number] = {saved.place: saved for each in batches for saved in each}
+        return self.filed[folder.number]
+
+    async def gone(self, what: str) -> hs.HistoryStoreError:
+        head = await self.store.head(self.key)
+        if head is None or head.revision != self.revision:
+            return hs.ConflictError(f"Thread {self.key} was pruned or deleted while it was read.")
+        return hs.UnreadableError(
+            f"Thread {self.key} needs {what}, which is missing or not in LangChain's form."
+        )
 
     def parse(self, json: Any, kind: type[T]) -> T:
         return _parse(self.key, json, kind)
@@ -115,8 +168,8 @@ def _parse_state(key: hs.Key, json: Any) -> State:
         return new_state()
     if isinstance(json, dict) and json.get("langgraph", LAYOUT) != LAYOUT:
         raise hs.UnreadableError(f"To read {key}, upgrade historystore-langgraph.")
-    with suppress(KeyError, TypeError, ValueError):  # `_parse` refuses it
-        json = json | {"recent": loads(json["recent"])}
+    with suppress(KeyError, TypeError):  # `_parse` refuses it
+        json = json | {"recent": unpack(json["recent"])}
     return _parse(key, json, State)
 
 
@@ -133,12 +186,16 @@ class Threads:
     def keep(self, thread: Thread) -> None:
         self._kept.put(thread.key, thread, thread.size)
 
+    def forget(self, key: hs.Key) -> None:
+        self._kept.drop(key)
+
     def weigh_again(self, thread: Thread) -> None:
         """Count what a read has added to its cache, without undoing a write made meanwhile."""
         self.keep(self.cached(thread.key) or thread)
 
-    async def current(self, key: hs.Key) -> Thread:
-        old = self.cached(key)
+    async def current(self, key: hs.Key, held: Thread | None = None) -> Thread:
+        """`held` is a run's own copy, which serves if the thread is not cached."""
+        old = self.cached(key) or held
         if old and old.etag == getattr(await self.store.head(key), "etag", hs.EMPTY):
             return old
         new = await self.store.load(key, last=0)
@@ -148,13 +205,8 @@ class Threads:
         )
         if state.version != thread.version and not await _has_log_of(thread, state):
             thread = replace(thread, cut=True)
-        elif old and not state.greatest_id:
-            thread = replace(thread, deleted=old.deleted or ROOT in old.state.latest)
-        elif old and old.state.id == state.id:
-            if old.revision == thread.revision or await _only_steps_since(old, thread):
-                thread = replace(thread, cache=old.cache)
-            elif await _has_log_of(thread, old.state):
-                thread = replace(thread, cache=old.cache.after_edit())
+        elif old and await _only_steps_since(old, thread):
+            thread = replace(thread, cache=old.cache)
         self.keep(thread)
         return thread
 
@@ -165,6 +217,10 @@ async def _only_steps_since(old: Thread, thread: Thread) -> bool:
     A thread that was restored from an export has the same id and counts its versions again, so
     the counts are not enough: it must also still hold what the last step of `old` wrote.
     """
+    if old.state.id != thread.state.id:
+        return False
+    if old.revision == thread.revision:
+        return True
     if thread.version - old.version != thread.state.steps - old.state.steps:
         return False
     if old.state.version != old.version or not old.state.recent:  # its last write was no step

@@ -10,7 +10,6 @@ from langgraph.checkpoint.base import CheckpointTuple, DeltaChannelHistory
 
 from ._layout import Saved, Value, Write
 from ._reading import Reader
-from ._requests import Chosen
 from ._thread import Thread
 
 
@@ -24,11 +23,9 @@ def is_visible(saved: Saved) -> bool:
     return saved.header is not None and not saved.hidden
 
 
-async def as_tuple(
-    reader: Reader, thread_id: Any, saved: Saved, chosen: Chosen | None = None
-) -> CheckpointTuple:
+async def as_tuple(reader: Reader, thread_id: Any, saved: Saved) -> CheckpointTuple:
     assert saved.header
-    id, namespace = chosen or saved.id, saved.namespace
+    namespace, id = saved.place
     header, metadata, *values = await reader.values(
         [saved.header, saved.metadata, *saved.values.values()]
     )
@@ -47,9 +44,12 @@ async def delta_history(
 ) -> dict[str, DeltaChannelHistory]:
     """For each channel, its last snapshot among the checkpoint's ancestors and the writes since."""
     saved = await thread.find(namespace, id) if channels else None
-    by_id = {each.id: each for each in await thread.checkpoints(namespace)} if saved else {}
     remaining, seeds, steps = set(channels), dict[str, Value](), list[list[Write]]()
-    while remaining and saved and (saved := by_id.pop(saved.parent or "", None)):
+    seen: set[str] = set()  # a program can put checkpoints that are each other's parents
+    while remaining and saved and saved.parent and saved.parent not in seen:
+        seen.add(saved.parent)
+        if (saved := await thread.find(namespace, saved.parent)) is None:
+            break
         steps.append([each for each in await reader.writes_of(saved) if each.channel in remaining])
         seeds |= {name: saved.values[name] for name in remaining & saved.values.keys()}
         remaining -= seeds.keys()

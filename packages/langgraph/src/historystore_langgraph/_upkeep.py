@@ -4,37 +4,42 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable
 from itertools import islice
+from secrets import token_hex
 from typing import Any, TypeAlias
 
-import msgspec
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from msgspec import structs
 
 import historystore as hs
 
+from ._batches import add_batch
 from ._layout import (
+    BATCHES_PER_FOLDER,
     CHECKPOINTS,
     FIRST_PRIVATE,
+    FOLDERS,
     LATEST,
     PARTS,
     PRIVATE,
     ROOT,
+    LastWrite,
+    Place,
     Saved,
     latest_name,
     private_name,
 )
 from ._reading import Reader
-from ._thread import Thread, new_state
+from ._thread import Thread, new_state, state_json
 from ._tuples import is_visible
 
 Choose: TypeAlias = Callable[[Thread, Reader, list[Saved]], Awaitable[list[Saved]]]
 """Picks the checkpoints to keep from the visible ones, which come newest first."""
 
-DELTA_COUNTERS = "counters_since_delta_snapshot"
+_DELTA_COUNTERS = "counters_since_delta_snapshot"
 """The key in a checkpoint's metadata that names its delta channels."""
 
-_OURS = (CHECKPOINTS, LATEST, PARTS, PRIVATE)
-_COPIED_AT_ONCE = 500
+_OURS = (CHECKPOINTS, FOLDERS, LATEST, PARTS, PRIVATE)
+_COPIED_AT_ONCE, _BATCHED_AT_ONCE = 500, 8
 
 
 async def delta_channels(reader: Reader, saved: Saved) -> set[str]:
@@ -42,7 +47,7 @@ async def delta_channels(reader: Reader, saved: Saved) -> set[str]:
     if saved.header is None:
         return set()
     header, metadata = await reader.values([saved.header, saved.metadata])
-    counted = metadata.get(DELTA_COUNTERS) or ()
+    counted = metadata.get(_DELTA_COUNTERS) or ()
     return {name for name in counted if name in header["channel_versions"]} - saved.values.keys()
 
 
@@ -68,7 +73,7 @@ def _latest(thread: Thread, newest_first: list[Saved]) -> dict[str, Saved]:
 
 async def remove(thread: Thread, serde: SerializerProtocol, choose: Choose) -> None:
     """Remove the checkpoints that are not chosen, with the records that only they need."""
-    everything = {(each.namespace, each.id): each for each in await thread.checkpoints(None)}
+    everything = {saved.place: saved async for saved in thread.checkpoints()}
     visible = list(filter(is_visible, everything.values()))
     kept = await choose(thread, Reader(thread, serde), visible)
     if len(kept) == len(visible) > 0 or not everything:
@@ -78,28 +83,34 @@ async def remove(thread: Thread, serde: SerializerProtocol, choose: Choose) -> N
     if (head := await thread.store.head(thread.key)) is None:
         return
     reader = Reader(thread, serde)
-    staying = {saved.name: saved for saved in await _ancestors_needed(reader, kept, everything)}
-    staying |= {saved.name: saved for saved in kept}
+    staying = {saved.place: saved for saved in await _ancestors_needed(reader, kept, everything)}
+    staying |= {saved.place: saved for saved in kept}
     needed = await _records_needed(reader, staying.values())
-    records: dict[str, Any] = {name: msgspec.to_builtins(each) for name, each in staying.items()}
     latest = {namespace: saved.id for namespace, saved in _latest(thread, kept).items()}
-    records |= {latest_name(namespace): id for namespace, id in latest.items() if namespace}
+    records: dict[str, Any] = {latest_name(each): id for each, id in latest.items() if each}
+    state = structs.replace(
+        # With a last write of its own, a run that loads the emptied thread can tell if it goes.
+        thread.state if kept else structs.replace(new_state(), last_write=LastWrite(token_hex(6))),
+        version=thread.version + 1,
+        latest={ROOT: latest[ROOT]} if ROOT in latest else {},
+        recent=[],
+        # In new folders, so that a reader of the old ones finds them gone and not changed.
+        batches=(thread.state.batches // BATCHES_PER_FOLDER + 1) * BATCHES_PER_FOLDER,
+        folders=[],
+    )
+    oldest_first = iter(sorted(staying.values(), key=lambda saved: saved.id))
+    while batch := list(islice(oldest_first, _BATCHED_AT_ONCE)):
+        state = add_batch(state, batch, records)
     for name, value in (await read_records(thread)).items():
         if records.get(name) == value:
             del records[name]
         elif name not in needed:
             records.setdefault(name, hs.REMOVE)
-    state = structs.replace(
-        thread.state if kept else new_state(),
-        version=thread.version + 1,
-        latest={ROOT: latest[ROOT]} if ROOT in latest else {},
-        recent=[],
-    )
     # Upkeep is not activity: with the old time, it does not put off the thread's expiry.
     await thread.store.append(
         thread.key,
         [],
-        state=state.to_json(),
+        state=state_json(state),
         records=records,
         expected=thread.revision,
         at=head.updated_at,
@@ -107,10 +118,10 @@ async def remove(thread: Thread, serde: SerializerProtocol, choose: Choose) -> N
 
 
 async def _ancestors_needed(
-    reader: Reader, kept: list[Saved], everything: dict[tuple[str, str], Saved]
+    reader: Reader, kept: list[Saved], everything: dict[Place, Saved]
 ) -> list[Saved]:
     """Those that a `DeltaChannel` is rebuilt from, back to its last snapshot."""
-    searched: dict[tuple[str, str], set[str]] = {}
+    searched: dict[Place, set[str]] = {}
     for saved in kept:
         channels = await delta_channels(reader, saved)
         while channels and (place := (saved.namespace, saved.parent or "")) in everything:
@@ -146,4 +157,4 @@ async def copy(thread: Thread, records: dict[str, Any], target: hs.Key) -> None:
     while some := {name: records[name] for name in islice(names, _COPIED_AT_ONCE)}:
         head = await store.append(target, [], records=some, expected=head.revision)
     state = structs.replace(thread.state, id=new_state().id, version=0)
-    await store.append(target, [], state=state.to_json(), expected=head.revision)
+    await store.append(target, [], state=state_json(state), expected=head.revision)

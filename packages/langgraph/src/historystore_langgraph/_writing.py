@@ -6,7 +6,6 @@ import asyncio
 import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from time import monotonic
 from typing import TypeAlias
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
@@ -21,8 +20,6 @@ from ._thread import Threads
 Loop: TypeAlias = asyncio.AbstractEventLoop | None
 Outcomes: TypeAlias = dict[Put | PutWrites, Exception | None]
 
-_ABANDONED_SECONDS = 3600
-
 
 class _Queue:
     """The requests for one thread from one event loop, or from all sync callers.
@@ -34,10 +31,6 @@ class _Queue:
     def __init__(self, loop: Loop) -> None:
         self.waiting: list[Put | PutWrites] = []
         self.outcomes: Outcomes = {}
-        self.early: list[PutWrites] = []
-        """Writes that came before their checkpoint. They are of no use without it, so they are
-        stored with it, and never if it is refused."""
-        self.used_at = monotonic()
         self._lock = asyncio.Lock() if loop else threading.Lock()
 
     @asynccontextmanager
@@ -59,7 +52,8 @@ class Writer:
     async def save(
         self, key: hs.Key, request: Put | PutWrites, serde: SerializerProtocol, loop: Loop
     ) -> None:
-        queue = self._join(key, loop, request)
+        if (queue := self._join(key, loop, request)) is None:
+            return
         try:
             async with queue.locked():
                 if request not in queue.outcomes:
@@ -69,46 +63,53 @@ class Writer:
         finally:
             self._leave(key, loop, request)
 
-    def _join(self, key: hs.Key, loop: Loop, request: Put | PutWrites) -> _Queue:
+    def _join(self, key: hs.Key, loop: Loop, request: Put | PutWrites) -> _Queue | None:
+        """None for a run's writes that have come before their checkpoint.
+
+        They are of no use without it, so they are stored with it, and never if it is refused.
+        """
         with self._lock:
-            queue = self._queues.pop((key, loop), None) or _Queue(loop)
-            self._queues[key, loop] = queue
-            queue.waiting.append(request)
-            queue.used_at = monotonic()
-            # A run that failed may have left early writes, whose checkpoint will never come.
-            oldest, idle = next(iter(self._queues.items()))
-            if not idle.waiting and queue.used_at - idle.used_at > _ABANDONED_SECONDS:
-                del self._queues[oldest]
-            return queue
+            if run := request.run:
+                place = request.namespace, request.checkpoint_id
+                if isinstance(request, Put):
+                    run.checkpoints.add(place)
+                    request.early_writes = run.early_writes.pop(place, [])
+                elif place not in run.checkpoints:
+                    run.early_writes.setdefault(place, []).append(request)
+                    return None
+            if (key, loop) not in self._queues:
+                self._queues[key, loop] = _Queue(loop)
+            self._queues[key, loop].waiting.append(request)
+            return self._queues[key, loop]
 
     def _leave(self, key: hs.Key, loop: Loop, request: Put | PutWrites) -> None:
         with self._lock:
             queue = self._queues[key, loop]
             queue.waiting.remove(request)
             queue.outcomes.pop(request, None)
-            if not queue.waiting and not queue.early:
+            if not queue.waiting:
                 del self._queues[key, loop]
 
     async def _flush(self, key: hs.Key, queue: _Queue, serde: SerializerProtocol) -> None:
         """If this caller is cancelled, the next one sends the same requests, which is harmless."""
         with self._lock:
             batch = [each for each in queue.waiting if each not in queue.outcomes]
-        trusted = self._threads.cached(key)
+        held = next((each.run.thread for each in batch if each.run), None)
+        trusted = self._threads.cached(key) or held
 
         async def attempt() -> Outcomes:
             nonlocal trusted
             cached, trusted = trusted, None
             if cached and cached.cut:
                 cached = None
-            draft = Draft(cached or await self._threads.current(key), serde)
-            outcomes, early = await _apply(draft, batch, queue.early)
+            draft = Draft(cached or await self._threads.current(key, held), serde)
+            outcomes = await _apply(draft, batch)
             if written := await draft.commit():
                 self._threads.keep(written)
             elif cached:
                 # Nothing was sent, so the store has not checked the cached thread. A request may
-                # have been refused or held back only because that is out of date.
+                # have been refused only because that is out of date.
                 return await attempt()
-            queue.early = early
             return outcomes
 
         try:
@@ -119,31 +120,11 @@ class Writer:
             queue.outcomes |= {each: outcomes[each] for each in queue.waiting if each in outcomes}
 
 
-async def _apply(
-    draft: Draft, batch: list[Put | PutWrites], early: list[PutWrites]
-) -> tuple[Outcomes, list[PutWrites]]:
-    """Each request's error or None, and the writes that are still early."""
+async def _apply(draft: Draft, batch: list[Put | PutWrites]) -> Outcomes:
     outcomes: Outcomes = dict.fromkeys(batch)
-    early = list(early)
     for request in batch:
         try:
-            if isinstance(request, Put):
-                own, early = _claim(early, request)
-                await draft.put(request)
-                for writes in own:
-                    await draft.put_writes(writes)
-            elif not await draft.put_writes(request):
-                early.append(request)
+            await draft.add(request)
         except Exception as error:
             outcomes[request] = error
-    return outcomes, early
-
-
-def _claim(early: list[PutWrites], put: Put) -> tuple[list[PutWrites], list[PutWrites]]:
-    """The checkpoint's own writes, and those that go on waiting."""
-    own: list[PutWrites] = []
-    rest: list[PutWrites] = []
-    for each in early:
-        same = (each.namespace, each.checkpoint_id) == (put.namespace, put.checkpoint_id)
-        (own if same else rest).append(each)
-    return own, rest
+    return outcomes
