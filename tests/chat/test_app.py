@@ -235,6 +235,33 @@ def test_a_retry_after_the_model_failed_is_answered(alone):
     assert len(alone.call("GET", "/chats/a/messages/1/versions")) == 2
 
 
+def test_a_reply_that_failed_midway_is_not_kept_as_stopped(alone):
+    async def fail_midway(_):
+        yield "You"
+        raise ConnectionError
+
+    with patch("chat_app.model.generate", fail_midway), pytest.raises(ConnectionError):
+        alone.say("Hi", key="one")
+    assert alone.texts() == ["Hi"]
+    alone.say("Hi", key="one")
+    assert alone.texts() == ["Hi", "You said: Hi"]
+
+
+def test_a_reply_that_could_not_be_stored_is_not_kept_without_its_call(alone):
+    from chat_app.exchange import Exchange
+
+    save, outages = Exchange._save, [ConnectionError()]
+
+    async def fail_once(*arguments):
+        if outages:
+            raise outages.pop()
+        return await save(*arguments)
+
+    with patch.object(Exchange, "_save", fail_once), pytest.raises(ConnectionError):
+        alone.say("Refund it", key="one")
+    assert approval_of(alone.say("Refund it", key="one"))
+
+
 def test_other_text_under_a_used_key_is_refused_and_not_dropped(alone):
     alone.say("Hi", key="same")
     alone.say("Something else", key="same", status=[409])

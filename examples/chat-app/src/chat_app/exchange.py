@@ -64,13 +64,19 @@ class Exchange:
         """Yield the reply's text piece by piece, and then the message as it is stored."""
         if (head := await self._store.committed(self._reply_id)) is None:
             history, calls = await self._store.load(self._key, window=_WINDOW), []
-            async for piece in model.generate(history.messages):
-                if isinstance(piece, str):
-                    self._unsaved.append(piece)
-                    yield {"text": piece}
-                else:
-                    calls.append(piece)
-            head = await self._save(calls, {"prompt_tokens": history.tokens})
+            try:
+                async for piece in model.generate(history.messages):
+                    if isinstance(piece, str):
+                        self._unsaved.append(piece)
+                        yield {"text": piece}
+                    else:
+                        calls.append(piece)
+                head = await self._save(calls, {"prompt_tokens": history.tokens})
+            except Exception:
+                # The model or the store failed. Keep nothing, so that a retry gets a whole reply.
+                # A user's stop is a cancellation, which is not an Exception.
+                self._unsaved = []
+                raise
         if item := await self._written_by(head):
             yield shown(item)
 
