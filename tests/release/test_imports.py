@@ -12,11 +12,14 @@ pytestmark = pytest.mark.release
 def test_importing_again_adds_only_what_is_new(tmp_path):
     folder, file = tmp_path / "store", tmp_path / "in.jsonl"
     named = samples.SHAREGPT_TOOLS | {"id": "tools"}
+    tree = samples.chatgpt("root-q q-a q-b", "b", create_time=1700000000)
+    tree["mapping"]["q"]["message"]["content"] = {"user_instructions": "Be brief"}
+    tree["mapping"]["b"]["message"]["content"]["parts"].append({"asset_pointer": "file-1"})
     entries = [
         samples.OWNED,
         {"user_id": 7, "messages": samples.said("hi")},
         samples.SHAREGPT_TOOLS,
-        samples.chatgpt("root-q q-a q-b", "b", create_time=1700000000),
+        tree,
         samples.DOTNET_THREAD,
     ]
     file.write_text(samples.lines(*entries, named))

@@ -71,12 +71,12 @@ class Target(Struct, frozen=True):
                 return bool(name == self.schema.name)
         return False
 
-    def convert(self, messages: list[Message]) -> tuple[list[Message], list[int]]:
+    def convert(self, messages: list[Message], start: int) -> tuple[list[Message], list[int]]:
         """Messages that have the shape already stay as they are, with their ids and signatures."""
-        shape = SHAPES[self.shape]
-        if all(recognise(each, None, index)[0] is shape for index, each in enumerate(messages)):
-            return messages, list(range(len(messages)))
-        return convert_with_origins(messages, self.shape, self.drop)
+        shape, indexed = SHAPES[self.shape], enumerate(messages, start)
+        if all(recognise(each, None, index)[0] is shape for index, each in indexed):
+            return messages, list(range(start, start + len(messages)))
+        return convert_with_origins(messages, self.shape, self.drop, start)
 
 
 class Arrival(Struct):
@@ -130,9 +130,9 @@ def _exported(engine: Engine, key: Key, found: Conversation, export: Mapping[str
 def _converted(arrival: Arrival, target: Target) -> Arrival:
     # The two sides of a start marker are converted apart, so that no message spans it.
     start, times = arrival.live_start, arrival.times
-    aside, origins = target.convert(arrival.messages[:start])
-    live, later = target.convert(arrival.messages[start:])
-    origins += [start + index for index in later]
+    aside, origins = target.convert(arrival.messages[:start], 0)
+    live, later = target.convert(arrival.messages[start:], start)
+    origins += later
     arrival.messages, arrival.live_start, arrival.origins = aside + live, len(aside), origins
     arrival.times = times and times._replace(each=[times.each[index] for index in origins])
     arrival.idempotency_key += f" as {target.shape} {target.schema and target.schema.name}"

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from ..errors import InvalidInputError
 from ..models import Message
+from .chat_exports import with_export_details
 from .recognition import check_shape, recognise
 from .registry import SHAPES
 from .shape import Part, Reading, Role, Shape
@@ -32,10 +33,13 @@ def convert(
 
 
 def convert_with_origins(
-    messages: Iterable[Message], to: str, drop: bool
+    messages: Iterable[Message], to: str, drop: bool, start: int
 ) -> tuple[list[Message], list[int]]:
-    """`convert`, and for each new message the index of the one that it starts with."""
-    conversation = _regrouped(messages, to, drop, None)
+    """`convert`, and for each new message the index of the one that it starts with.
+
+    `start` is the index of the first of `messages` in their log.
+    """
+    conversation = _regrouped(messages, to, drop, None, start)
     found, write = conversation.readings(), conversation.target.write
     converted = write([reading for _, reading in found])
     origins, before = list[int](), list[Reading]()
@@ -59,14 +63,14 @@ def check_target(to: str | Shape) -> tuple[Shape, str]:
 
 
 def _regrouped(
-    messages: Iterable[Message], to: str | Shape, drop: bool, own: Shape | None
+    messages: Iterable[Message], to: str | Shape, drop: bool, own: Shape | None, start: int = 0
 ) -> _Conversation:
     target, name = check_target(to)
     if isinstance(messages, dict | str | bytes):
         raise InvalidInputError("convert takes a list of messages.")
     conversation = _Conversation(target, name, drop)
-    for index, message in enumerate(messages):
-        conversation.add(index, recognise(message, own, index)[1])
+    for index, message in enumerate(messages, start):
+        conversation.add(index, with_export_details(message, recognise(message, own, index)[1]))
     return conversation
 
 
