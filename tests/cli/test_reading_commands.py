@@ -71,13 +71,13 @@ def test_without_a_user_ls_and_export_cover_the_tenant_and_no_other(cli, store):
         (("--tenant", "acme"), "12"),
         (("--tenant", "acme", "--user", "bo"), "2"),
         (("--all-tenants",), "123"),
-        ((), ""),
+        (("--tenant", "default"), ""),
     ]:
         heads = json.loads(cli("ls", *options, "--json").stdout)
         documents = map(json.loads, cli("export", *options).stdout.splitlines())
         assert sorted(each["conversation"] for each in heads) == list(expected)
         assert sorted(each["conversation"] for each in documents) == list(expected)
-    assert "--all-tenants" in cli("ls").stderr
+    assert (cli("ls").stdout, "--all-tenants" in cli("ls").stderr) == ("", True)
 
 
 def test_ls_puts_the_newest_first_and_misses_none_of_a_long_listing(cli, store, monkeypatch):

@@ -28,7 +28,7 @@ def filled(store):
 def test_a_default_export_restores_everything(url):
     with filled(hs.open(url)) as store:
         report = store.export_file(file := io.BytesIO())
-        assert report == hs.ExportReport(examined=5, changed=5, pointers=1, **HELD)
+        assert report == hs.ExportReport(examined=5, changed=5, unlisted=4, pointers=1, **HELD)
         assert len(list(store.export())) == 5
     twin = hs.open("memory://")
     assert twin.import_file(io.BytesIO(file.getvalue())).failures == []
@@ -99,7 +99,7 @@ async def test_an_async_progress_function_is_awaited_or_refused(job):
     assert seen[-1] == 1
 
 
-@pytest.mark.parametrize("file", ["backup.jsonl", io.StringIO()], ids=["a path", "a text file"])
+@pytest.mark.parametrize("file", [None, io.StringIO()], ids=["no file", "a text file"])
 def test_an_export_refuses_what_is_not_a_binary_file(file):
     with pytest.raises(hs.InvalidInputError, match='"wb"'):
         filled(hs.open("memory://")).export_file(file)

@@ -43,7 +43,7 @@ def test_a_copy_to_each_backend_and_back_keeps_everything(source, url):
         assert source.copy_to(target, dry_run=True).changed == 3
         assert list(target.scan()) == []
         assert source.copy_to(target).changed == 3
-        assert source.copy_to(target) == hs.CopyReport(examined=3)
+        assert source.copy_to(target) == hs.CopyReport(examined=3, unlisted=1)
         back = hs.open("memory://")
         target.copy_to(back)
         assert everything(back) == everything(target) == everything(source)
@@ -98,7 +98,7 @@ def test_a_failed_upgrade_is_reported_and_changes_nothing(source):
 
 
 def test_verify_names_damage_that_the_cache_hides(source):
-    assert source.verify() == hs.Report(examined=3)
+    assert source.verify() == hs.Report(examined=3, unlisted=1)
     flip(source, KEY, 1)
     [failure] = source.verify().failures
     assert (failure.key, failure.reason) == (KEY, "Damaged: version 2: it fails its checksum.")

@@ -84,14 +84,25 @@ def conclude(report: hs.Report, summary: str, as_json: bool) -> None:
 
 def changes(report: hs.Report, verb: str, done: str, dry_run: bool) -> str:
     """Such as "Copied 2 of 3 conversations."."""
-    share = f"{report.changed:,} of {counted(report.examined, 'conversation')}"
+    share = f"{report.changed:,} of {examined(report)}"
     return f"Would {verb} {share}." if dry_run else f"{done} {share}."
 
 
+def examined(report: hs.Report) -> str:
+    """What a job went through. Only what `ls` shows is called a conversation."""
+    conversations = counted(report.examined - report.unlisted, "conversation")
+    if not report.unlisted:
+        return conversations
+    others = f"{counted(report.unlisted, 'other')}, such as memories"
+    return f"{counted(report.examined, 'log')}: {conversations} and {others}"
+
+
 def import_summary(report: hs.ImportReport | MoveReport, dry_run: bool) -> str:
-    moved = counted(report.added + report.updated, "conversation")
+    unlisted = report.unlisted if isinstance(report, hs.ImportReport) else 0
+    moved = counted(report.added + report.updated - unlisted, "conversation")
     verb = "Would import" if dry_run else "Imported"
     others = {
+        f"other {'log' if unlisted == 1 else 'logs'}, such as memories": unlisted,
         "of them newer versions of stored ones": report.updated,
         "already there": report.unchanged,
         "left out, being older than the TTL": report.expired,

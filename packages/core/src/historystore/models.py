@@ -275,6 +275,8 @@ class Report(Struct):
     examined: int = 0
     changed: int = 0
     failures: list[Failure] = []
+    unlisted: int = 0
+    """How many of those examined are logs that listings leave out, such as a user's memories."""
 
 
 class ExportReport(Report):

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import partial
-from typing import IO
 
 import click
+from click.core import ParameterSource
 
 import historystore as hs
 
@@ -28,8 +25,6 @@ from ..output import counted, echo, echo_table
 from ..reports import changes, conclude, fail_on, holdings, progress
 from ..stores import folder, open_at, open_store, read_keys, settings
 
-_PARTIAL = ".partial"
-
 
 @click.command()
 @tenant_option
@@ -45,7 +40,7 @@ _PARTIAL = ".partial"
     "-o",
     type=click.Path(dir_okay=False, allow_dash=True),
     default="-",
-    help="Write a private file, and not to standard output.",
+    help="Write a private file. Only a whole export replaces it, and never an empty one.",
 )
 def export(tenant: str, user: str | None, all_tenants: bool, everything: bool, output: str) -> None:
     """Write one conversation a line, decrypted, with all that import needs to restore it.
@@ -53,35 +48,33 @@ def export(tenant: str, user: str | None, all_tenants: bool, everything: bool, o
     A conversation that cannot be read is named, and the others are written.
     """
     store, wanted = open_store(), listed_scope(tenant, user, all_tenants)
-    with _destination(output) as file:
-        with progress("Exporting", live=not file.isatty()) as update:
-            report = store.export_file(file, *wanted, everything=everything, progress=update)
-        file.flush()  # a full disk must fail the export before it is reported as done
-        whose = "all tenants" if all_tenants else f"tenant {tenant!r}"
-        whose = whose if user is None else f"user {user!r} of {whose}"
-        where = "" if output == "-" else f" to {file.name if report.failures else output}"
-        if output != "-" or not report.failures:
-            echo(f"Exported {holdings(report)} of {whose}{where}.", err=True)
-        fail_on(report.failures)
+    source = click.get_current_context().get_parameter_source("tenant")
+    by_default = source is ParameterSource.DEFAULT and not all_tenants
+    if by_default and not _has_conversations(store, tenant) and _has_conversations(store, None):
+        raise click.ClickException(
+            f"Tenant {tenant!r} has no conversations, but others do. Give --tenant, or "
+            "--all-tenants for the whole store."
+        )
+    file = sys.stdout.buffer if output == "-" else output
+    with progress("Exporting", live=output != "-" or not sys.stdout.isatty()) as update:
+        report = store.export_file(file, *wanted, everything=everything, progress=update)
+    sys.stdout.flush()  # a full disk must fail the export before it is reported as done
+    whose = "all tenants" if all_tenants else f"tenant {tenant!r}"
+    whose = whose if user is None else f"user {user!r} of {whose}"
+    if output != "-":
+        aside = f"{os.path.realpath(output)}.partial"
+        where = aside if report.failures and os.path.exists(aside) else output
+        echo(f"Exported {holdings(report)} of {whose} to {where}.", err=True)
+    elif not report.failures:
+        echo(f"Exported {holdings(report)} of {whose}.", err=True)
+    fail_on(report.failures)
 
 
-@contextmanager
-def _destination(path: str) -> Iterator[IO[bytes]]:
-    """A file takes its name only once it is whole, so a failed export spares the last one."""
-    if path == "-":
-        yield sys.stdout.buffer
-    elif os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device
-        with open(path, "wb") as file:
-            yield file
-    else:
-        path = os.path.realpath(path)
-        with suppress(FileNotFoundError):
-            os.remove(path + _PARTIAL)
-        with open(path + _PARTIAL, "xb", opener=partial(os.open, mode=0o600)) as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(path + _PARTIAL, path)
+def _has_conversations(store: hs.Store, tenant: str | None) -> bool:
+    try:
+        return next(store.scan(tenant), None) is not None
+    except hs.UnreadableError:
+        return True
 
 
 @click.command()

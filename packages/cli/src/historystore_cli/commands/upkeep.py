@@ -17,8 +17,7 @@ from ..options import (
     tenants_option,
     users_option,
 )
-from ..output import counted
-from ..reports import changes, conclude, progress
+from ..reports import changes, conclude, examined, progress
 from ..stores import open_store, settings
 
 
@@ -65,7 +64,7 @@ def verify(tenant: str | None, user: str | None, as_json: bool) -> None:
     with progress("Verifying") as update:
         report = store.verify(*scope(tenant, user), progress=update)
     sound = report.examined - len(report.failures)
-    conclude(report, f"Verified {sound:,} of {counted(report.examined, 'conversation')}.", as_json)
+    conclude(report, f"Verified {sound:,} of {examined(report)}.", as_json)
 
 
 @click.command()

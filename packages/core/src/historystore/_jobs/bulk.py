@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from .._base.arguments import check_callback
 from .._base.clock import now
+from .._calls.listing import is_listed
 from .._runtime.overlapping import map_if_waiting
 from .._runtime.styles import BLOCKING, Steps, maybe_await
 from .._storage.engine import Engine
@@ -52,6 +53,11 @@ async def live(engine: Engine, tenant: str | None, user: str | None) -> Entries:
     async for key, head in engine.hot.heads(engine.hot.driver.scan, *engine.scope(tenant, user)):
         if not head.expired(now()):
             yield key, head
+
+
+def listed(engine: Engine, tenant: str | None, user: str | None) -> Entries:
+    """Only the conversations that listings show."""
+    return (entry async for entry in live(engine, tenant, user) if is_listed(engine, *entry))
 
 
 def key_and_size(entry: Entry) -> tuple[Key, int]:
@@ -126,16 +132,18 @@ async def for_each(
     """`run_job` over conversations, for a `work` that returns whether it changed something."""
 
     def record(entry: Entry, outcome: bool | HistoryStoreError) -> None:
-        count(report, entry[0], outcome)
+        count(engine, report, entry, outcome)
 
     groups = grouped(entries, key_and_size)
     await run_job(engine, groups, lambda entry: work(*entry), record, report, progress)
     return report
 
 
-def count(report: Report, key: Key, outcome: object) -> None:
-    """Add one conversation to a report: its error, or whether it was changed."""
+def count(engine: Engine, report: Report, entry: Entry, outcome: object) -> None:
+    """Add one log to a report: its error, or whether it was changed."""
+    key, head = entry
     report.examined += 1
+    report.unlisted += head.version == 0 or reveal(key)[0] != engine.namespace
     if isinstance(outcome, HistoryStoreError):
         report.failures.append(Failure(reveal(key)[1], str(outcome)))
     elif outcome:

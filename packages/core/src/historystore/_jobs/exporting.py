@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import AsyncIterator, Mapping
+from functools import partial
 from io import TextIOBase
 from typing import IO, Any, NamedTuple
 
@@ -15,6 +17,7 @@ from ..keys import Key, reveal
 from ..models import ExportReport, Progress
 from .bulk import Entries, Entry, count, grouped, key_and_size, live, run_job
 from .export_format import as_line, pack, unpack
+from .export_path import export_to_path
 from .inventory import count_held, memories_in
 from .transfer import fetch, place
 
@@ -40,16 +43,34 @@ async def export(
 
 async def export_file(
     engine: Engine,
-    file: IO[bytes],
+    file: str | os.PathLike[str] | IO[bytes],
     tenant: str | None = None,
     user: str | None = None,
     *,
     everything: bool = True,
     progress: Progress | None = None,
 ) -> ExportReport:
-    """Write `export`'s documents as JSON Lines. One that cannot be read is reported."""
+    """Write `export`'s documents as JSON Lines. One that cannot be read is reported.
+
+    A path is replaced only by a whole export, and never by an empty one. If the report has
+    failures, the other documents are in PATH.partial.
+    """
+    write = partial(_write, engine, tenant, user, everything, progress)
+    if isinstance(file, str | os.PathLike):
+        return await export_to_path(engine.hot.runtime, os.fspath(file), write)
     if isinstance(file, TextIOBase) or not hasattr(file, "writelines"):
-        raise InvalidInputError('export_file writes to a binary file, as from open(path, "wb").')
+        raise InvalidInputError('Give export_file a path, or a file that is open in "wb" mode.')
+    return await write(file)
+
+
+async def _write(
+    engine: Engine,
+    tenant: str | None,
+    user: str | None,
+    everything: bool,
+    progress: Progress | None,
+    file: IO[bytes],
+) -> ExportReport:
     report, lines = ExportReport(), dict[Key, bytes]()
 
     async def work(entry: Entry) -> _Exported | None:
@@ -59,7 +80,8 @@ async def export_file(
         return _Exported(as_line(pack(key, contents)), contents.head, memories)
 
     def record(entry: Entry, outcome: _Exported | HistoryStoreError | None) -> None:
-        count(report, key := entry[0], outcome)
+        key = entry[0]
+        count(engine, report, entry, outcome)
         if isinstance(outcome, _Exported):
             lines[key] = outcome.line
             if reveal(key)[0] == POINTERS:

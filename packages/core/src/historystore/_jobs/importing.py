@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import ExitStack, closing
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from msgspec import Struct
 
@@ -32,7 +32,10 @@ _Item: TypeAlias = tuple[Key, Conversation] | Rejection
 
 
 class ImportReport(Struct):
-    """What an import did, or in a dry run would do. `messages` counts those that were written."""
+    """What an import did, or in a dry run would do.
+
+    `messages` counts those that were written to conversations.
+    """
 
     examined: int = 0
     added: int = 0
@@ -48,6 +51,8 @@ class ImportReport(Struct):
     """Those that were dated now, since their time cannot be read."""
     misplaced: int = 0
     """Those that name an owner, but are stored already under the default tenant or user."""
+    unlisted: int = 0
+    """Those of `added` and `updated` that listings leave out, such as a backup's memories."""
 
 
 _Progress: TypeAlias = Callable[[ImportReport], object] | None
@@ -91,8 +96,9 @@ async def import_file(
         rewound = await engine.hot.runtime.call(stack.enter_context, rereadable(source))
         trial = dataclasses.replace(job, dry_run=True, only_overdue=True)
         if (report := await trial.run(rewound(), None)).expired:
+            total = report.examined - report.unlisted - len(report.failures)
             raise InvalidInputError(
-                f"{report.expired:,} of {report.examined:,} conversations have been idle for "
+                f"{report.expired:,} of {total:,} conversations have been idle for "
                 "longer than the TTL, so they would expire on arrival. Nothing was imported. To "
                 "keep them, import with no TTL. To leave them out, pass allow_expired=True."
             )
@@ -143,11 +149,7 @@ class _Import:
             return {}
         engine, (key, found) = self.engine, item
         if self._is_restored(found):
-            return (
-                {}
-                if self.only_overdue
-                else _counts(await restore(engine, key, found, self.dry_run))
-            )
+            return await self._restore(key, found)
         arrival = arrival_of(engine, key, found, self.target)
         if self.only_overdue and not is_overdue(engine, arrival):
             return {}
@@ -165,6 +167,15 @@ class _Import:
             "misplaced": key != item[0],
         }
 
+    async def _restore(self, key: Key, found: Conversation) -> _Counts:
+        unlisted = _is_unlisted(found.document or {})
+        if self.only_overdue:
+            return {"unlisted": unlisted}
+        outcome = await restore(self.engine, key, found, self.dry_run)
+        if unlisted:
+            return {outcome.kind: 1, "unlisted": outcome.kind != "unchanged"}
+        return _counts(outcome)
+
     def _is_restored(self, found: Conversation) -> bool:
         """Whether it is a line of our own export that has nothing to convert."""
         if (export := found.document) is None or self.target is None:
@@ -174,8 +185,7 @@ class _Import:
                 "Memories cite messages by their place, which converting changes. Recall's worker "
                 "draws them again, so export with --conversations-only."
             )
-        unlisted = export.get("namespace") is not None or not export.get("version")
-        return unlisted or self.target.has_written(export)
+        return _is_unlisted(export) or self.target.has_written(export)
 
     async def _under_default(
         self, key: Key, found: Conversation, arrival: Arrival
@@ -188,6 +198,10 @@ class _Import:
             return None
         metadata = self.engine.describe(self.engine.address(former), snapshot.head).metadata
         return (former, snapshot) if owner_in(metadata) == found.owner else None
+
+
+def _is_unlisted(export: Mapping[str, Any]) -> bool:
+    return export.get("namespace") is not None or not export.get("version")
 
 
 def _counts(outcome: Outcome) -> _Counts:

@@ -20,7 +20,7 @@ from ..driver import Query, StoredHead
 from ..errors import HistoryStoreError, InvalidInputError
 from ..keys import Key, check_id
 from ..models import Duration, Progress, Report, TtlReport
-from .bulk import Entry, count, for_each, grouped, key_and_size, live, run_job
+from .bulk import Entry, count, for_each, grouped, key_and_size, listed, live, run_job
 
 
 async def prune(
@@ -96,7 +96,12 @@ async def archive(
             await _finish(engine, dry_run, key, head)
         return False
 
-    return await for_each(engine, live(engine, tenant, user), work, Report(), progress)
+    entries = (
+        (key, head)
+        async for key, head in live(engine, tenant, user)
+        if is_listed(engine, key, head) or _has_stale_copy(head)
+    )
+    return await for_each(engine, entries, work, Report(), progress)
 
 
 async def set_ttl(
@@ -127,11 +132,10 @@ async def set_ttl(
         return replace(head, ttl=duration)
 
     def record(entry: Entry, outcome: StoredHead | HistoryStoreError | None) -> None:
-        count(report, entry[0], outcome)
+        count(engine, report, entry, outcome)
         if isinstance(outcome, StoredHead) and outcome.expired(now()):
             report.expired += 1
 
-    entries = live(engine, check_id("tenant", tenant), user)
-    listed = (entry async for entry in entries if is_listed(engine, *entry))
-    await run_job(engine, grouped(listed, key_and_size), work, record, report, progress)
+    entries = listed(engine, check_id("tenant", tenant), user)
+    await run_job(engine, grouped(entries, key_and_size), work, record, report, progress)
     return report

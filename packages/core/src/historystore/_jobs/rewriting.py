@@ -15,9 +15,9 @@ from .._storage.engine import Engine
 from .._storage.guard import Guard, decode_guard
 from ..driver import StoredHead
 from ..errors import DamagedError, InvalidInputError
-from ..keys import Key, reveal
+from ..keys import Key
 from ..models import Progress, Report
-from .bulk import for_each, live
+from .bulk import for_each, listed, live
 from .resealing import Rewrite, reseal
 
 
@@ -84,11 +84,11 @@ async def migrate(
         return replace(contents, guard=guard, chunks=chunks)
 
     async def work(key: Key, head: StoredHead) -> bool:
-        if reveal(key)[0] != engine.namespace or decode_guard(head.guard).schema not in ours:
+        if decode_guard(head.guard).schema not in ours:
             return False
         return await reseal(engine, key, Rewrite(is_outdated, upgraded), dry_run)
 
-    return await for_each(engine, live(engine, tenant, user), work, Report(), progress)
+    return await for_each(engine, listed(engine, tenant, user), work, Report(), progress)
 
 
 async def reencrypt(
