@@ -20,7 +20,7 @@ from historystore_pydantic_ai import _messages as messages
 from tests.adapters.chats import KEY, REASONING, REFUND
 from tests.adapters.chats.pydantic_ai_chat import Chat, add, asked, over, words, words_of
 from tests.adapters.runs import suite
-from tests.support.stores import found_in
+from tests.support.stores import Interrupted, found_in
 
 ID = KEY.conversation
 
@@ -317,3 +317,18 @@ async def test_a_fork_that_the_store_itself_made_is_listed(store, conversations)
     fork, source = await conversations.list_conversations()
     assert (fork.conversation_id, source.conversation_id) == ("copy", KEY.conversation)
     assert fork.updated_at == head.updated_at
+
+
+async def test_a_turn_is_one_read_and_one_write_and_a_stale_one_still_conflicts():
+    calls, plain = [], hs.open("memory://")
+    await add(over(plain), ID, "a")
+    conversations = over(hs.AsyncStore(Interrupted(plain, lambda: calls.append(0.5))))
+    await add(conversations, ID, "b")
+    assert sum(calls) == 2
+
+    stale = await conversations.load(ID)
+    await add(over(plain), ID, "c")
+    stale.messages += asked("late")
+    with pytest.raises(ConversationConflict):
+        await conversations.save(stale)
+    assert words_of((await conversations.load(ID)).messages) == ["a", "b", "c"]

@@ -29,6 +29,8 @@ _RENAMES = "pydantic-ai-renames"
 
 # The SDK reads a record, and then asks for its entries without naming their conversation.
 _last_read: ContextVar[tuple[object, Stored] | None] = ContextVar("last_read", default=None)
+# What `read_record` may answer with, unread, during a save whose write will check it anyway.
+assumed: ContextVar[Stored | None] = ContextVar("assumed", default=None)
 
 
 class Primitives(ConversationStore):
@@ -41,7 +43,9 @@ class Primitives(ConversationStore):
         return self._scope.key(conversation_id)
 
     async def read_record(self, conversation_id: str) -> ConversationRecord | None:
-        stored = await self._stored(conversation_id)
+        stored = assumed.get()
+        if stored is None or stored.key != self.key(conversation_id):
+            stored = await self._stored(conversation_id)
         _last_read.set((self, stored))
         return stored.sdk_record() if stored.record else None
 

@@ -21,7 +21,7 @@ from historystore.adapting import AnyStore
 from . import _ui
 from ._layout import Stored
 from ._messages import build_messages
-from ._primitives import Primitives
+from ._primitives import Primitives, assumed
 from ._sdk_private import is_only_extended, mark_result_saved, mark_stored
 from ._views import build_view, move_notes, note_of, stood_for
 
@@ -37,6 +37,7 @@ class HistoryStoreConversationStore(Primitives):
     ) -> None:
         super().__init__(store, tenant=tenant, user=user)
         self.window = window
+        self._loaded: Stored | None = None
 
     @asynccontextmanager
     async def turn(self, conversation_id: str, *, timeout: float = 30) -> AsyncIterator[Self]:
@@ -61,7 +62,7 @@ class HistoryStoreConversationStore(Primitives):
         stored = Stored.of(key, history)
         if not stored.record or scope not in (None, stored.record.get("scope")):
             return None
-        record = stored.sdk_record()
+        record, self._loaded = stored.sdk_record(), stored
         conversation = Conversation(
             messages=messages,
             usage=record.usage,
@@ -78,7 +79,11 @@ class HistoryStoreConversationStore(Primitives):
         """Save what is new or edited. Nothing that a window cut or added is stored."""
         held = conversation if isinstance(conversation, Conversation) else conversation.conversation
         if not await self._may_differ_by_a_view(held):
-            return await super().save(conversation, scope=scope)
+            token = assumed.set(self._take_loaded(held))
+            try:
+                return await super().save(conversation, scope=scope)
+            finally:
+                assumed.reset(token)
         whole, messages = replace(held, new_message_index=None), list(held.messages)
         key, index = self.key(held.conversation_id), held.new_message_index
         history = await self._store.load(key)
@@ -101,6 +106,17 @@ class HistoryStoreConversationStore(Primitives):
         else:
             mark_result_saved(conversation, whole.revision)
         return entries
+
+    def _take_loaded(self, held: Conversation) -> Stored | None:
+        """What `load` read, if a save can add to that without reading it again.
+
+        Not if it has branches: a `replace` can remove one and leave the SDK's revision as it is.
+        """
+        loaded, self._loaded = self._loaded, None
+        if loaded is None or loaded.record.get("branches") or loaded.may_have_lost_branches:
+            return None
+        is_its_source = loaded.record.get("revision") == held.revision
+        return loaded if is_its_source and is_only_extended(held) else None
 
     async def _may_differ_by_a_view(self, held: Conversation) -> bool:
         """Whether the SDK would compare a view with the log, and take it for an edit."""
