@@ -5,12 +5,11 @@ from typing import Any
 
 from strands import Agent
 from strands.models import Model
-from strands.session import SnapshotSessionManager
 from strands.types.content import Messages
 from strands.types.streaming import StreamEvent
 
 import historystore as hs
-from historystore_strands import HistoryStoreStorage
+from historystore_strands import HistoryStoreSessionManager
 
 
 class CountQuestions(Model):
@@ -37,8 +36,7 @@ class CountQuestions(Model):
 
 def main():
     with hs.open("./history") as store:
-        storage = HistoryStoreStorage(store, tenant="acme", user="user-7")
-        sessions = SnapshotSessionManager("strands-chat", storage=storage, save_latest_on="message")
+        sessions = HistoryStoreSessionManager(store, hs.Key("acme", "user-7", "strands-chat"))
         agent = Agent(CountQuestions(), session_manager=sessions, callback_handler=None)
         for question in ("Where is my order?", "When will it come?"):
             print(str(agent(question)).strip())

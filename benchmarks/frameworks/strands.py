@@ -16,7 +16,7 @@ from strands.session import SnapshotSessionManager
 from strands.storage import InMemoryStorage, LocalFileStorage, S3Storage
 
 import historystore as hs
-from historystore_strands import SCHEMA, HistoryStoreStorage
+from historystore_strands import SCHEMA, HistoryStoreSessionManager
 from tests.adapters.players.strands import ScriptedModel
 
 from ..contenders import Conversation, Turn
@@ -26,16 +26,18 @@ TITLE = "Strands, default window of 40"
 
 
 class Strands(Conversation):
-    """All that a session adds to a turn under `save_latest_on="message"`, as our docs advise.
+    """All that a session adds to a turn under `save_latest_on="message"`, which is our default.
 
     A new session manager restores the agent, saves it after each message, and saves it once more
-    after the trim. The time includes Strands' own copying and encoding of each snapshot.
+    after the trim. The time includes the manager's copying and encoding of each snapshot.
     """
 
-    def __init__(self, make_storage: Callable[[], Any], make_trimmer: Callable[[], Any]) -> None:
-        self.id, self._make_storage = uuid4().hex, make_storage
+    def __init__(
+        self, make_sessions: Callable[[str], Any], make_trimmer: Callable[[], Any]
+    ) -> None:
+        self.id, self._make_sessions = uuid4().hex, make_sessions
         self._agent = Agent(ScriptedModel(), conversation_manager=make_trimmer())
-        self._sessions = SnapshotSessionManager(self.id, storage=make_storage())
+        self._sessions = make_sessions(self.id)
 
     def convert(self, turn: Turn) -> list[Any]:
         return [{**each, "tracking_id": str(uuid4())} for each in hs.convert(turn, to="bedrock")]
@@ -45,7 +47,7 @@ class Strands(Conversation):
         await self.append([])
 
     async def load(self) -> None:
-        self._sessions = SnapshotSessionManager(self.id, storage=self._make_storage())
+        self._sessions = self._make_sessions(self.id)
         await self._sessions.restore_snapshot(self._agent)
 
     async def append(self, converted: list[Any]) -> None:
@@ -58,7 +60,9 @@ class Strands(Conversation):
 
 class Ours(Strands):
     def __init__(self, store: hs.AsyncHistoryStore, make_trimmer: Callable[[], Any]) -> None:
-        super().__init__(lambda: HistoryStoreStorage(store, tenant=TENANT, user=USER), make_trimmer)
+        super().__init__(
+            lambda id: HistoryStoreSessionManager(store, hs.Key(TENANT, USER, id)), make_trimmer
+        )
         self._store = store.with_schema(SCHEMA)
 
     async def fill(self, turns: Sequence[Turn]) -> None:
@@ -95,7 +99,7 @@ async def peers(
     make_trimmer: Callable[[], Any] = SlidingWindowConversationManager,
 ) -> Peers:
     def over(storage: Any) -> Callable[[], Conversation]:
-        return lambda: Strands(lambda: storage, make_trimmer)
+        return lambda: Strands(partial(SnapshotSessionManager, storage=storage), make_trimmer)
 
     if backend == "s3":
         return {"S3Storage": over(_s3_storage(url))}
@@ -105,8 +109,8 @@ async def peers(
     file = stack.enter_context(Path(url, "floor").open("ab", buffering=0))  # noqa: SIM115
     return {
         "LocalFileStorage (never flushes)": over(LocalFileStorage(url)),
-        "Floor: InMemoryStorage": over(InMemoryStorage()),
-        "Floor: that, and a flush for each save": over(Flushing(file)),
+        "InMemoryStorage": over(InMemoryStorage()),
+        "InMemoryStorage, and a flush for each save": over(Flushing(file)),
     }
 
 

@@ -37,11 +37,15 @@ async def _answer(prompt):
 
 
 def agent_on(storage, /, *, window=40, pin=None, manager=(), found="Found.", **options):
-    """A real agent, and its session manager as `.sessions`. Its model looks every "order" up."""
+    """A real agent, and its session manager as `.sessions`. Its model looks every "order" up.
+
+    Over a store, the manager is ours. Over a storage, it is Strands' own.
+    """
     from strands import Agent, tool
     from strands.agent.conversation_manager import SlidingWindowConversationManager
     from strands.session import SnapshotSessionManager
 
+    from historystore_strands import HistoryStoreSessionManager
     from tests.adapters.players.strands import ScriptedModel
 
     @tool
@@ -49,7 +53,10 @@ def agent_on(storage, /, *, window=40, pin=None, manager=(), found="Found.", **o
         """Look an order up."""
         return found
 
-    sessions = SnapshotSessionManager(KEY.conversation, storage=storage, **dict(manager))
+    if isinstance(storage, hs.AsyncStore):
+        sessions = HistoryStoreSessionManager(storage, KEY, **dict(manager))
+    else:
+        sessions = SnapshotSessionManager(KEY.conversation, storage=storage, **dict(manager))
     options.setdefault(
         "conversation_manager", SlidingWindowConversationManager(window, pin_first=pin)
     )
@@ -162,7 +169,7 @@ async def test_an_agent_does_not_bring_back_what_was_removed(store, how):
 @pytest.mark.parametrize("save_on", ["invocation", "message"])
 async def test_a_guardrails_redaction_leaves_no_trace_in_the_files(tmp_path, save_on):
     async with hs.open_async(str(tmp_path)) as store:
-        agent = agent_on(storage_in(store), manager={"save_latest_on": save_on})
+        agent = agent_on(store, manager={"save_latest_on": save_on})
         for text in ("hi", "my secret", "bye"):
             await agent.invoke_async(text)
         assert await logged(store) == ["hi", "[redacted]", "bye"]
@@ -207,8 +214,8 @@ async def test_pinned_messages_are_stored_once_and_found_after_they_move(store):
     assert agent_on(storage_in(store)).messages == agent.messages[1:]
 
 
-async def test_saving_each_message_keeps_a_turn_that_is_longer_than_the_window(store):
-    agent = agent_on(storage_in(store), window=3, manager={"save_latest_on": "message"})
+async def test_our_manager_keeps_a_turn_that_is_longer_than_the_window(store):
+    agent = agent_on(store, window=3)
     await agent.invoke_async("order 1")
     assert (await store.load(KEY)).message_count == 4 > len(agent.messages)
 
@@ -222,7 +229,7 @@ async def test_a_tool_result_that_overflows_the_model_stays_whole_in_the_log(sto
         return await _answer(prompt)
 
     found = "row " * 1000
-    agent = agent_on(storage_in(store), found=found, manager={"save_latest_on": "message"})
+    agent = agent_on(store, found=found)
     agent.model.script.reply = overflow
     await agent.invoke_async("order 1")
     assert found not in str(agent.messages)
@@ -249,7 +256,7 @@ async def test_saving_each_message_refuses_a_second_writer_before_its_model_runs
     storage, options = storage_in(store), {"window": 2, "manager": {"save_latest_on": "message"}}
     await agent_on(storage, **options).invoke_async("hi")
     first = agent_on(storage, **options)
-    second = agent_on(storage if shared else storage_in(store), **options)
+    second = agent_on(storage if shared else store, **options)
     await first.invoke_async("first")
     second.model.script = None
     with pytest.raises(hs.ConflictError):
@@ -291,7 +298,7 @@ async def test_a_checkpoint_is_restored_and_the_abandoned_turn_stays_in_the_log(
 async def test_a_redaction_reaches_checkpoints(store, by, save_on):
     from strands.hooks import BeforeModelCallEvent
 
-    agent, taken = agent_on(storage_in(store), window=2, manager={"save_latest_on": save_on}), []
+    agent, taken = agent_on(store, window=2, manager={"save_latest_on": save_on}), []
 
     async def take_a_checkpoint(_):
         taken.append(await agent.sessions.save_snapshot(agent, is_latest=False))
@@ -324,8 +331,28 @@ async def test_a_checkpoint_outlasts_a_truncation_and_the_latest_snapshot(store)
     assert json.loads(await storage.read(path)) == json.loads(taken)
 
 
+@pytest.mark.parametrize("agent_id", ["default", "helper"])
+async def test_our_manager_saves_what_strands_own_would(store, agent_id, monkeypatch):
+    from strands.session import SnapshotSessionManager
+    from strands.storage import InMemoryStorage
+
+    agent = agent_on(store, window=6, system_prompt="Be brief.", agent_id=agent_id)
+    agent.state.set("seen", [1.5, "é"])
+    image = {"image": {"format": "png", "source": {"bytes": b"\xff"}}}
+    with monkeypatch.context() as patch:
+        patch.setattr(SnapshotSessionManager, "save_snapshot", None)  # the costly way
+        for prompt in ("order 1", [{"text": "See"}, image], "hi"):
+            await agent.invoke_async(prompt)
+        agent.messages[-1]["content"].append({"json": {1: (2, 3)}})
+        await agent.sessions.save_snapshot(agent, is_latest=True)
+    theirs, path = InMemoryStorage(), LATEST.replace("default", agent_id)
+    await SnapshotSessionManager("chat-1", storage=theirs).save_snapshot(agent, is_latest=True)
+    saved, expected = [json.loads(await each.read(path)) for each in (storage_in(store), theirs)]
+    assert saved | {"created_at": ""} == expected | {"created_at": ""}
+
+
 async def test_a_save_that_changes_nothing_is_not_written(store):
-    agent = agent_on(storage_in(store), manager={"save_latest_on": "message"})
+    agent = agent_on(store)
     await agent.invoke_async("hi")
     assert (await store.head(KEY)).version == 2
     agent.state.set("mood", "good")
@@ -371,7 +398,7 @@ async def test_all_that_a_session_stores_has_the_ttl_and_goes_with_it():
 async def test_an_archive_inside_the_snapshot_is_written_once_and_redacted(store):
     options = {"conversation_manager": None, "context_manager": "auto"}
     for text in ("order 1", "my secret", "bye"):
-        agent = agent_on(storage_in(store), manager={"save_latest_on": "message"}, **options)
+        agent = agent_on(store, **options)
         await agent.invoke_async(text)
         if text == "order 1":
             first = [record async for record in store.records(KEY)]

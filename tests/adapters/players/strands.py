@@ -8,7 +8,7 @@ from strands.storage import LocalFileStorage
 from strands.tools.executors import SequentialToolExecutor
 from strands.types.tools import ToolContext
 
-from historystore_strands import HistoryStoreStorage
+from historystore_strands import HistoryStoreSessionManager, HistoryStoreStorage
 from tests.adapters.runs import EVENTS, KEY, BasePlayer
 
 
@@ -45,7 +45,10 @@ class ScriptedModel(Model):
 
 
 class Player(BasePlayer):
-    """The variants cross the two times of saving with no trimming, a small window, and a pin."""
+    """The variants cross the two times of saving with no trimming, a small window, and a pin.
+
+    Every fifth uses Strands' own session manager over our storage.
+    """
 
     shape = "bedrock"
     # Strands' own storages lose a turn to a second tab, and ours refuses it: see test_strands.py.
@@ -64,16 +67,17 @@ class Player(BasePlayer):
             """Look an order up."""
             return self.lookup(ref)
 
-        if self.store:
-            storage = HistoryStoreStorage(self.store, tenant=KEY.tenant, user=KEY.user)
-        else:
+        saving = {"save_latest_on": ["invocation", "message"][self.variant % 2]}
+        size, pinned = [(1000, None), (6, None), (6, 2)][self.variant % 3]
+        if not self.store:
             self.folder.chmod(0o700)
             storage = LocalFileStorage(str(self.folder))
-        save_on = ["invocation", "message"][self.variant % 2]
-        size, pinned = [(1000, None), (6, None), (6, 2)][self.variant % 3]
-        self.manager = SnapshotSessionManager(
-            KEY.conversation, storage=storage, save_latest_on=save_on
-        )
+            self.manager = SnapshotSessionManager(KEY.conversation, storage=storage, **saving)
+        elif self.variant % 5:
+            self.manager = HistoryStoreSessionManager(self.store, KEY, **saving)
+        else:
+            storage = HistoryStoreStorage(self.store, tenant=KEY.tenant, user=KEY.user)
+            self.manager = SnapshotSessionManager(KEY.conversation, storage=storage, **saving)
         self.agent = Agent(
             model=ScriptedModel(),
             tools=[lookup, refund],

@@ -30,7 +30,8 @@ class Session:
 
     def __init__(self, store: hs.AsyncHistoryStore, key: hs.Key) -> None:
         self._store, self._key = store, key
-        self._seen: Stored | None = None
+        self.seen: Stored | None = None
+        """The conversation as this storage last read or saved it."""
         self._unconfirmed: Stored | None = None
         """A save that was cancelled or timed out, and so may have been applied."""
         self._agents: WeightedLru[str | None, int] = WeightedLru(_AGENTS_REMEMBERED)
@@ -39,7 +40,7 @@ class Session:
         """The records of checkpoints that hold messages which the next save may put in the log."""
 
     async def read(self) -> bytes | None:
-        self._seen = seen = await snapshots.load(self._store, self._key)
+        self.seen = seen = await snapshots.load(self._store, self._key)
         self._count_agent(seen.newest, 1)
         return seen.snapshot()
 
@@ -53,9 +54,9 @@ class Session:
     async def save_checkpoint(self, name: str, snapshot: bytes) -> None:
         messages, rest = snapshots.parse(snapshot)
         # Strands writes a checkpoint before the save that would be refused, so refuse that too.
-        if self._seen and self._is_from_an_agent_behind(self._seen, messages):
+        if self.seen and self._is_from_an_agent_behind(self.seen, messages):
             raise self._stale()
-        value = checkpoints.pack(messages, rest, self._seen or Stored())
+        value = checkpoints.pack(messages, rest, self.seen or Stored())
         await self.set_record(name, value)
         self._note_copies(name, value)
 
@@ -66,18 +67,17 @@ class Session:
     def deleted(self) -> None:
         """The agents' counts stay, so that one with the old messages cannot bring them back."""
         self._agents.drop(None)
-        self._seen = Stored()
+        self.seen = Stored()
 
-    async def save(self, snapshot: bytes) -> None:
-        messages, rest = snapshots.parse(snapshot)
-        if self._seen is None:
-            self._seen = await snapshots.load(self._store, self._key)
-            if self._seen.newest not in (None, *map(identity, messages)):
-                self._seen = None
+    async def save(self, messages: list[hs.Message], rest: Json) -> None:
+        if self.seen is None:
+            self.seen = await snapshots.load(self._store, self._key)
+            if self.seen.newest not in (None, *map(identity, messages)):
+                self.seen = None
                 raise self._stale()
         await self._write(lambda seen: self._save(seen, messages, rest))
         for name in list(self._checkpoints_with_copies):
-            await checkpoints.drop_copies(self._store, self._key, name, self._seen)
+            await checkpoints.drop_copies(self._store, self._key, name, self.seen)
             self._checkpoints_with_copies.discard(name)
 
     async def set_record(self, name: str, value: Any) -> None:
@@ -89,14 +89,14 @@ class Session:
             )
             seen.revision = head.revision
 
-        if self._seen is None:
+        if self.seen is None:
             await self._store.append(self._key, [], records={name: value})
         else:
             await self._write(write)
 
     async def _write(self, write: Callable[[Stored], Awaitable[None]]) -> None:
         """Try again after writes that left the agent's part alone, such as a new title."""
-        while seen := self._seen:
+        while seen := self.seen:
             revision = seen.revision
             try:
                 await write(seen)
@@ -107,8 +107,8 @@ class Session:
                 now = await snapshots.load(self._store, self._key)
                 if self._unconfirmed and now.holds_the_same(self._unconfirmed):
                     self._saved(seen, now)
-                elif now.revision != revision and now.holds_the_same(self._seen or seen):
-                    self._seen = now
+                elif now.revision != revision and now.holds_the_same(self.seen or seen):
+                    self.seen = now
                 else:
                     raise self._stale() from conflict
 
@@ -163,7 +163,7 @@ class Session:
             seen.messages[at] = message
 
     def _saved(self, old: Stored, new: Stored) -> None:
-        self._seen, self._unconfirmed = new, None
+        self.seen, self._unconfirmed = new, None
         self._count_agent(old.newest, -1)
         self._count_agent(new.newest, 1)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from bisect import bisect_left
 from dataclasses import dataclass, field
@@ -10,6 +11,8 @@ from typing import Any
 from uuid import NAMESPACE_OID, uuid5
 
 from pydantic_core import from_json, to_json
+from strands import Agent
+from strands.types.session import encode_bytes_values
 
 import historystore as hs
 from historystore.adapting import build_messages
@@ -74,6 +77,22 @@ def parse(snapshot: bytes) -> tuple[list[hs.Message], Json]:
         raise hs.InvalidInputError(
             "An agent's snapshot must be JSON with a list of messages at data.messages."
         ) from None
+
+
+def capture(agent: Agent, old: Stored) -> tuple[list[hs.Message], Json]:
+    """What `parse` would make of the agent's snapshot. Unchanged messages are `old`'s own."""
+
+    def as_json(value: object) -> Any:
+        return json.loads(json.dumps(encode_bytes_values(value)))
+
+    def as_stored(message: Any) -> hs.Message:
+        at = old.positions.get(message.get("tracking_id"))
+        if at is not None and message == old.messages[at]:
+            return old.messages[at]
+        return _checked(as_json(message))
+
+    rest = agent.take_snapshot(preset="session", include=["system_prompt"], exclude=["messages"])
+    return list(map(as_stored, agent.messages)), as_json(rest.to_dict())
 
 
 def encode(messages: list[hs.Message], rest: Json) -> bytes:

@@ -7,6 +7,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from strands import Agent
 from strands.storage.search import KeywordSearchStrategy
 from strands.storage.storage import StorageSearchResult
 from strands.types.exceptions import StorageError
@@ -14,7 +15,7 @@ from strands.types.exceptions import StorageError
 import historystore as hs
 from historystore.adapting import AnyStore, Scope, WeightedLru, clear, runtime, sdk_schema, stamped
 
-from . import checkpoints, inline_archive, paths
+from . import checkpoints, inline_archive, paths, snapshots
 from .session import Session
 
 SCHEMA = sdk_schema("strands", "strands-agents")
@@ -24,10 +25,10 @@ _SESSIONS_REMEMBERED = 256
 
 
 class HistoryStoreStorage:
-    """One user's sessions, for `SnapshotSessionManager(session_id, storage=)`.
+    """A Strands `Storage` for one user's sessions and files. It holds no connection.
 
-    It holds no connection. Make one for each `Agent`, so that it knows what that agent has read.
-    Give the manager `save_latest_on="message"`, or the agent may trim what was never saved.
+    `HistoryStoreSessionManager` makes one. With a manager of Strands' own, make one for each
+    `Agent`, and pass `save_latest_on="message"`, or the agent may trim what was never saved.
     """
 
     def __init__(self, store: AnyStore, *, tenant: str, user: str) -> None:
@@ -40,7 +41,7 @@ class HistoryStoreStorage:
         with _as_storage_error():
             session = self._session(self._conversation(key))
             if paths.is_latest(key):
-                await session.save(data)
+                await session.save(*snapshots.parse(data))
             elif paths.is_checkpoint(key):
                 await session.save_checkpoint(_RECORDS + key, data)
             else:
@@ -106,6 +107,15 @@ class HistoryStoreStorage:
         # This storage would take each read of a snapshot for an agent that is being restored.
         reader = HistoryStoreStorage(self._store, tenant=self._tenant, user=self._user)
         return await KeywordSearchStrategy().search(reader, query)
+
+    async def _save_agent(self, path: str, agent: Agent) -> bool:
+        """Save an agent, and encode only what has changed. False if it was not read from `path`."""
+        with _as_storage_error():
+            session = self._session(self._conversation(path))
+            if session.seen is None:
+                return False
+            await session.save(*snapshots.capture(agent, session.seen))
+            return True
 
     def _conversation(self, path: str) -> hs.Key:
         if not path:
