@@ -115,6 +115,7 @@ async def test_a_redaction_reaches_the_summary_and_is_not_sent_back(sessions, st
     await sessions.append(MAIN, [secret | {"message": {"role": "user", "content": "hunter2"}}])
     await store.edit(sessions.key(MAIN), 0, secret, expected=hs.ANY)
     assert await summaries(sessions) == ["a"]
+    assert "hunter2" not in json.dumps([each async for each in store.export()])
     await sessions.append(MAIN, [secret | {"again": "hunter2"}, *entries("b")])
     assert "hunter2" not in json.dumps([each async for each in store.export()])
 

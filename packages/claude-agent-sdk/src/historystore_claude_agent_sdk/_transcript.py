@@ -10,7 +10,8 @@ from claude_agent_sdk import SessionKey, SessionSummaryEntry, fold_session_summa
 from historystore import REMOVE, AsyncHistoryStore, Head, History, Key
 from historystore.adapting import Continuation, in_order, retry_on_conflict
 
-_SUMMARY = "claude-agent-sdk-summary"
+_SUMMARY = "excerpt:claude-agent-sdk"
+"""It quotes prompts. The prefix makes the store remove it in any edit or replace."""
 _MOST_SUMMARY_BYTES = 16_384
 
 
@@ -62,7 +63,7 @@ class Transcript:
 
 
 def summary_data(head: Head) -> dict[str, Any] | None:
-    """A session's summary, unless something else has written to it since, such as a redaction."""
+    """A session's summary, unless something else has written to the transcript since."""
     stored = head.metadata.get(_SUMMARY)
     return stored["data"] if stored and stored["version"] == head.version else None
 

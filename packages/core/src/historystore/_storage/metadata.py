@@ -7,12 +7,13 @@ from typing import Any
 
 from .._codec import jsontext
 from .._codec.records import Codec
-from ..errors import InvalidInputError, TooLargeError
+from ..errors import DamagedError, InvalidInputError, TooLargeError
 from ..keys import Key
 from ..models import REMOVE
 from .damage import METADATA, open_body
 
 MAX_METADATA_BYTES = 256 * 1024
+_EXCERPT = "excerpt:"
 
 
 def check_edits(metadata: object, encoder: jsontext.Encoder) -> tuple[dict[str, Any], bytes]:
@@ -35,6 +36,16 @@ def merged(codec: Codec, key: Key, stored: bytes, edits: Mapping[str, Any], time
     if body == old:
         return stored
     return b"" if body == b"{}" else codec.seal(key, METADATA, body, time)
+
+
+def without_excerpts(codec: Codec, key: Key, stored: bytes, time: int) -> bytes:
+    """The sealed metadata without the values that quote messages, which their names tell."""
+    try:
+        names = jsontext.decode(open_body(codec, key, METADATA, stored))
+    except DamagedError:
+        return stored  # the caller may be redacting a message, which must not wait for a repair
+    excerpts = [name for name in names if name.startswith(_EXCERPT)]
+    return merged(codec, key, stored, dict.fromkeys(excerpts, REMOVE), time) if excerpts else stored
 
 
 def check_metadata_size(body: bytes) -> bytes:

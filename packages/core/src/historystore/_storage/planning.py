@@ -66,6 +66,9 @@ async def plan(
     ttl = stored_or_first_ttl(head, draft.first_ttl) if draft.ttl is None else draft.ttl or None
     created_at, updated_at = _times(draft, head, ttl)
     head = replace(head, ttl=ttl, created_at=created_at, guard=append.guard)
+    if draft.start is not None and draft.start < head.count and head.metadata:
+        kept = metadata.without_excerpts(codec, key, head.metadata, draft.time)
+        head = replace(head, metadata=kept)
     if draft.metadata:
         edited = metadata.merged(codec, key, head.metadata, draft.metadata, draft.time)
         head = replace(head, metadata=edited)
