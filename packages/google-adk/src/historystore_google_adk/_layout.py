@@ -1,4 +1,4 @@
-"""How a session's events and state are stored. docs/frameworks/google-adk.md specifies it."""
+"""How a session's events and state are stored. docs/frameworks/internals.md specifies it."""
 
 from __future__ import annotations
 
