@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 import historystore as hs
 from historystore.documents import Limits, decode_manifest
-from historystore.driver import TOKEN_WINDOW
+from historystore.driver import TOKEN_WINDOW, Query
+from historystore.driverkit import run
 from tests.documents.items import KEY, TINY, Items, fill, open_store, said
 
 
@@ -74,6 +75,24 @@ def test_merging_keeps_segments_few_and_those_at_the_ends_small(writers):
     weights = [segment.weight for segment in manifest(items).segments]
     assert len(weights) == limits.loose_segments
     assert max(weights[0], weights[-1]) < sum(weights) / 20
+
+
+def test_merging_is_rare_where_many_segments_may_be_loose():
+    limits = replace(TINY, segment_bytes=1_000_000, loose_segments=16)
+    store = open_store(Items(), limits)
+    fill(store, 400)
+    merges, seals = map(store.driver.steps.count, ("get_parts", "put_part"))
+    assert 0 < merges < seals / 5
+
+
+def test_bundling_lists_no_parts_and_leaves_none_over():
+    store = open_store(items := Items())
+    store.driver.takes_bundles = True
+    messages = fill(store, 100)
+    assert "list_parts" not in store.driver.steps
+    assert not items.unnamed()
+    assert len(run(store.driver.read(KEY, Query(0, None))).commits) == 100 - 63
+    assert open_store(items).load(KEY).messages == messages
 
 
 def test_a_large_write_has_small_segments_at_its_ends_too():

@@ -86,6 +86,12 @@ def test_the_first_release_reads_it_and_writes_after_it(connect, url):
             elif step % 5 == 1:  # this one only adds to the log
                 old("store.append(key, [{'text': 'old'}])")
     assert len(connect().load(KEY).messages) == 17
+    for step in range(90):  # enough for a bundle
+        store.append(KEY, [said(step)])
+    with release.running() as old:
+        old(f"store, key = hs.open({url!r}), hs.Key(*{tuple(KEY)!r})")
+        old("store.append(key, [{'text': 'old'}], metadata={'by': 'old'})")
+        assert old("result = store.load(key).messages") == store.load(KEY).messages
     assert [head.key for head in store.conversations("acme", order="newest", limit=5).items] == [
         KEY
     ]

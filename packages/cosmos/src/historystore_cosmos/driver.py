@@ -31,7 +31,7 @@ class CosmosDriver(DocumentDriver[Key]):
         tail_bytes=4_000,
         slot_bytes=8_000,
         segment_bytes=256_000,
-        loose_segments=8,
+        loose_segments=16,
     )
 
     def __init__(self, connection: Connection) -> None:

@@ -25,6 +25,7 @@ _HEAD_ALONE = Query()
 
 
 class MongoDBDriver(DocumentDriver[str]):
+    takes_bundles = True
     limits = Limits(
         item_bytes=8192 * _KIB,
         recent_bytes=24 * _KIB,

@@ -26,6 +26,7 @@ _USUAL_HEADER_BYTES = 4 * _KIB
 
 
 class S3Driver(DocumentDriver[str]):
+    takes_bundles = True
     limits = Limits(
         item_bytes=32 * _MIB,
         recent_bytes=64 * _KIB,

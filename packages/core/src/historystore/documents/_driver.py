@@ -277,5 +277,7 @@ def _tag(head: StoredHead | None) -> str | None:
 
 
 def _removes(base: StoredHead, change: Change) -> bool:
-    cut = change.reset or change.keep < base.count or change.head.lineage != base.lineage
+    # Commits that are stored again under the same lineage are being bundled, and lose nothing.
+    shortened = change.keep < base.count and not change.commits
+    cut = change.reset or shortened or change.head.lineage != base.lineage
     return cut or None in change.slots.values()

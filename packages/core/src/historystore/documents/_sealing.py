@@ -56,22 +56,26 @@ def _reach_back(commits: Sequence[Commit], stop: int, room: int) -> int:
     return stop
 
 
-def pair_to_merge(segments: Sequence[Segment], coming: int, limits: Limits) -> int | None:
-    """The first of two neighbours to merge before `coming` more segments are added, if any.
+def run_to_merge(segments: Sequence[Segment], coming: int, limits: Limits) -> slice | None:
+    """The neighbours to merge into one before `coming` more segments are added, if any.
 
-    It is the pair that is lightest beside what follows it, so weights grow with age. The first
-    segment is left alone.
+    A merge writes its segments again, so this picks the run that writes the fewest bytes for each
+    segment that it saves. A run that is too heavy for what follows it is the last resort. The
+    first segment is left alone.
     """
     loose = sum(2 * segment.weight < limits.segment_bytes for segment in segments)
     if loose + coming <= limits.loose_segments:
         return None
-    scores, following = [], limits.recent_bytes
-    for first in reversed(range(1, len(segments) - 1)):
-        weight = segments[first].weight + segments[first + 1].weight
-        if weight <= limits.segment_bytes:
-            scores.append((weight / following, first))
-        following += segments[first + 1].weight
-    return min(scores)[1] if scores else None
+    choices, following = [], limits.recent_bytes
+    for last in reversed(range(2, len(segments))):
+        weight = segments[last].weight
+        for first in reversed(range(1, last)):
+            if (weight := weight + segments[first].weight) > limits.segment_bytes:
+                break
+            excess = max(weight / following, _GROWTH)
+            choices.append((excess, weight / (last - first), first, last + 1))
+        following += segments[last].weight
+    return slice(*min(choices)[2:]) if choices else None
 
 
 def slots_to_spill(slots: Mapping[str, bytes | Parts], room: int) -> Iterator[tuple[str, bytes]]:

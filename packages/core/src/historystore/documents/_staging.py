@@ -106,10 +106,10 @@ class Stage(Generic[Place]):
 
     async def _merged(self, segments: list[Segment], coming: int) -> list[Segment]:
         for _ in range(coming + 1):  # one more, to catch up on any that contention put off
-            first = sealing.pair_to_merge(segments, coming, self._limits)
-            if first is None or (commits := await self._open(segments[first : first + 2])) is None:
+            run = sealing.run_to_merge(segments, coming, self._limits)
+            if run is None or (commits := await self._open(segments[run])) is None:
                 break
-            segments[first : first + 2] = [self._seal(commits)]
+            segments[run] = [self._seal(commits)]
         return segments
 
     async def _open(self, segments: Sequence[Segment]) -> list[Commit] | None:
