@@ -3,8 +3,9 @@
 A turn is four messages: a question, a tool call, its result and the answer. On an edited thread
 each turn also clears an earlier result, and on a trimmed one it removes all but 20 messages.
 
-The floor is a saver that stores nothing, so its turn is LangGraph's own work. No saver can beat
-the default by more than the floor does.
+Two floors show how much of a turn a saver can change. The first stores nothing, so its turn is
+LangGraph's own work. The second also reads one number for each load, and commits one for each
+checkpoint, which is the least that a saver with a database can do.
 """
 
 from __future__ import annotations
@@ -86,14 +87,17 @@ class Model(BaseChatModel):
 class Floor(BaseCheckpointSaver):
     """Hands back the very objects of the last checkpoint."""
 
-    def __init__(self) -> None:
+    def __init__(self, connection: Any = None) -> None:
         super().__init__()
+        self.connection = connection
         self.last: dict[str, CheckpointTuple] = {}
 
     async def aget_tuple(self, config: Any) -> Any:
+        await self._send("SELECT steps FROM floor")
         return self.last.pop(config["configurable"]["thread_id"], None)
 
     async def aput(self, config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
+        await self._send("UPDATE floor SET steps = steps + 1")
         id = config["configurable"]["thread_id"]
         config = {"configurable": {"thread_id": id, "checkpoint_id": checkpoint["id"]}}
         self.last = {id: CheckpointTuple(config, checkpoint, metadata, None, [])}
@@ -101,6 +105,11 @@ class Floor(BaseCheckpointSaver):
 
     async def aput_writes(self, config: Any, writes: Any, task_id: str, task_path: str = ""):
         pass
+
+    async def _send(self, sql: str) -> None:
+        if self.connection:
+            await self.connection.execute(sql)
+            await self.connection.commit()
 
 
 @dataclass
@@ -188,7 +197,7 @@ async def compare(
         f"{stored['ours'] / 1000:,.0f} kB",
         *(f"{stored[name] / stored['ours']:.1f}x" for name in peers),
         duration(ours),
-        *(f"{median(times[name]) / ours:.2f}x" for name in [*peers, "floor"]),
+        *(f"{median(times[name]) / ours:.2f}x" for name in [*peers, "floor", "commits"]),
     ]
 
 
@@ -198,20 +207,23 @@ async def measure(backend: str, url: str, options: argparse.Namespace) -> None:
         peer, stored_bytes = await (on_postgres if backend == "postgres" else on_files)(url, stack)
         store = await stack.enter_async_context(hs.open_async(url))
         await store.head(hs.Key(TENANT, USER, "connect"))
+        await peer.conn.execute("CREATE TABLE floor AS SELECT 0 AS steps")
         contenders = {
             "ours": Contender(HistoryStoreSaver(store, tenant=TENANT, user=USER), stored_bytes),
             "default": Contender(peer, stored_bytes),
             "delta": Contender(peer, stored_bytes, DeltaState),
             "floor": Contender(Floor(), stored_bytes),
+            "commits": Contender(Floor(peer.conn), stored_bytes),
         }
         rows = [
             [kind, f"{size:,}", *await compare(contenders, turns(data), kind, size, options.clock)]
             for kind in options.thread or _KINDS
             for size in options.messages
         ]
-    header = ["Thread", "Messages", "We store", "Default stores", "DeltaChannel stores", "Our turn"]
+    sizes = ["We store", "Default stores", "DeltaChannel stores"]
+    times = ["Our turn", "Default's turn", "DeltaChannel's turn", "Floor", "Floor with commits"]
     print(f"\nOn {backend}, beside {type(peer).__name__}:\n")
-    print(table([*header, "Default's turn", "DeltaChannel's turn", "The floor"], rows))
+    print(table(["Thread", "Messages", *sizes, *times], rows))
 
 
 def main() -> None:

@@ -26,7 +26,7 @@ from ._upkeep import delta_channels
 
 # Every write repeats the state, and one that sets records costs more. So a few checkpoints
 # gather in the state, and then all but the last to change are filed as one batch.
-_MOST_RECENT, _STAYING = 8, 2
+_MOST_RECENT, _STAYING = 12, 2
 _MOST_WRITES_BYTES = 4000
 
 

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from datetime import datetime
-from json import dumps
 from typing import Any
-from zlib import crc32
 
 import msgspec
 from langchain_core.messages import BaseMessage
@@ -16,14 +14,14 @@ import historystore as hs
 
 from ._cache import Cache
 from ._dicts import as_message
-from ._layout import FIRST_PRIVATE, PARTS, Spans, Value, digest, private_name, spans_of
+from ._layout import FIRST_PRIVATE, PARTS, Spans, Value, part_name, private_name
 from ._messages import Stored, to_stored
 from ._nesting import take_messages
 from ._serde import SCALARS, copy_json, is_json, pack
+from ._spans import grouped, spans_of
 from ._thread import Thread
 
 _LARGE_BYTES = 1500
-_SPANS_PER_PART = 24
 _NO_MESSAGES = Value()
 
 
@@ -76,7 +74,7 @@ class Encoder:
     def part(self, content: Any) -> str:
         """Keep it in a side record that is named by its digest, and so is written once."""
         json = msgspec.to_builtins(content)
-        name = digest(dumps(json).encode())
+        name = part_name(json)
         if name not in self._thread.cache.parts:
             self.records[PARTS + name] = self.parts[name] = json
         return name
@@ -89,18 +87,18 @@ class Encoder:
             cache.add_part(name, content)
 
     def _spans(self, messages: list[BaseMessage], said_at: datetime | None) -> Spans:
-        spans: Spans = list(spans_of(self._numbers(messages, said_at)))
-        while len(spans) > _SPANS_PER_PART and (fewer := self._grouped(spans)) != spans:
-            spans = fewer
+        spans, parts = grouped(spans_of(self._numbers(messages, said_at)))
+        for name in parts.keys() - self._thread.cache.parts.keys():
+            self.part(parts[name])
         return spans
 
     def _numbers(self, messages: list[BaseMessage], said_at: datetime | None) -> list[int]:
-        known, used = self._thread.cache.unchanged(messages), set[int]()
-        limit = FIRST_PRIVATE if said_at else 2 * FIRST_PRIVATE
-        return [
-            self._number(message, said_at, used) if n is None or n >= limit else n
-            for n, message in zip(known, messages, strict=True)
-        ]
+        numbers: list[Any] = self._thread.cache.unchanged(messages)
+        # A message that is private to a subgraph must be logged once the root graph holds it.
+        limit, used = FIRST_PRIVATE if said_at else 2 * FIRST_PRIVATE, set[int]()
+        for at in [at for at, number in enumerate(numbers) if number is None or number >= limit]:
+            numbers[at] = self._number(messages[at], said_at, used)
+        return numbers
 
     def _number(self, message: BaseMessage, said_at: datetime | None, used: set[int]) -> int:
         json = to_stored(self._serde, message)
@@ -135,22 +133,6 @@ class Encoder:
             self.records[private_name(number)] = json
         self._new.add_message(number, Stored(number, json))
         return number
-
-    def _grouped(self, spans: Spans) -> Spans:
-        """Each changed message splits a span, so a much edited thread has many in every checkpoint.
-
-        They go into parts. A span's own checksum decides whether it starts a part, so the next
-        checkpoint shares every part but the one that changed.
-        """
-        grouped: Spans = []
-        group: Spans = []
-        for span in spans:
-            start = span if isinstance(span, str) else str(span[0])
-            if len(group) > 1 and crc32(start.encode()) % _SPANS_PER_PART == 0:
-                grouped.append(self.part(group))
-                group = []
-            group.append(span)
-        return [*grouped, *group]
 
 
 def weight(stored: Any) -> int:

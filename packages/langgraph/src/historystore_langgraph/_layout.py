@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import cached_property
 from hashlib import blake2b
-from itertools import pairwise
 from json import dumps
-from operator import sub
 from typing import Any, TypeAlias
 
 import msgspec
@@ -121,7 +118,11 @@ class State(Struct, frozen=True):
     folders: list[Folder] = []
 
 
-def digest(content: bytes) -> str:
+def part_name(json: Any) -> str:
+    return _digest(dumps(json).encode())
+
+
+def _digest(content: bytes) -> str:
     return blake2b(content, digest_size=12).hexdigest()
 
 
@@ -150,7 +151,7 @@ def folders_of(namespace: str) -> str:
 
 def _short(namespace: str) -> str:
     """Namespaces grow with nesting, and a record's name is limited."""
-    return digest(ascii(namespace).encode())
+    return _digest(ascii(namespace).encode())
 
 
 def private_folder(number: int) -> str:
@@ -160,11 +161,3 @@ def private_folder(number: int) -> str:
 
 def private_name(number: int) -> str:
     return f"{private_folder(number)}{number}"
-
-
-def spans_of(numbers: Sequence[int], *, gap: int = 0) -> list[Span]:
-    """The numbers as ranges, which may take in up to `gap` missing numbers at a time."""
-    steps = enumerate(map(sub, numbers[1:], numbers), 1)
-    breaks = [at for at, step in steps if step != 1 and not 0 < step <= 1 + gap]
-    bounds = [0, *breaks, len(numbers)] if numbers else []
-    return [(numbers[first], numbers[end - 1] + 1) for first, end in pairwise(bounds)]

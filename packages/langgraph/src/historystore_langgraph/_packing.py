@@ -31,9 +31,9 @@ _DICTIONARY = (
 _MOST_BYTES = 2**27
 
 
-def pack(checkpoints: Iterable[Saved]) -> str:
+def pack(checkpoints: Iterable[Saved], *, quickly: bool = False) -> str:
     text = b"[%b]" % b",".join([saved.text for saved in checkpoints])
-    compressor = zlib.compressobj(wbits=13, memLevel=5, zdict=_DICTIONARY)  # quick to set up
+    compressor = zlib.compressobj(1 if quickly else 6, wbits=13, memLevel=5, zdict=_DICTIONARY)
     return b64encode(compressor.compress(text) + compressor.flush()).decode()
 
 

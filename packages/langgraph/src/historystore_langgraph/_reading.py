@@ -24,11 +24,11 @@ from ._layout import (
     Value,
     Write,
     private_folder,
-    spans_of,
 )
 from ._messages import Stored
 from ._nesting import put_back, updated
 from ._serde import copy_json, unpack
+from ._spans import spans_of
 from ._thread import Thread
 
 # Reading this many unwanted messages costs about as much as another round trip.

@@ -42,7 +42,7 @@ def new_state() -> State:
 
 def state_json(state: State) -> Any:
     json = msgspec.to_builtins(msgspec.structs.replace(state, recent=[]))
-    return json | {"recent": pack(state.recent)}
+    return json | {"recent": pack(state.recent, quickly=True)}
 
 
 @dataclass(frozen=True)

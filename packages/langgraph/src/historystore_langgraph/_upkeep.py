@@ -39,7 +39,7 @@ _DELTA_COUNTERS = "counters_since_delta_snapshot"
 """The key in a checkpoint's metadata that names its delta channels."""
 
 _OURS = (CHECKPOINTS, FOLDERS, LATEST, PARTS, PRIVATE)
-_COPIED_AT_ONCE, _BATCHED_AT_ONCE = 500, 8
+_COPIED_AT_ONCE, _BATCHED_AT_ONCE = 500, 12
 
 
 async def delta_channels(reader: Reader, saved: Saved) -> set[str]:
