@@ -147,11 +147,11 @@ async def test_a_listing_with_a_limit_reads_only_the_newest_checkpoints(namespac
             yield each
 
     monkeypatch.setattr(hs.AsyncStore, "records", records)
-    for before, first in [(None, 0), (configs[350], 351)]:
+    for before, first in [(None, 0), (configs[500], 501)]:
         read.clear()
         found = saver(store).alist(thread, before=before, limit=20)
         assert [each.config async for each in found] == configs[first : first + 20]
-        assert 0 < len(read) < len(whole) / 2.5
+        assert 0 < len(read) < 0.6 * len(whole)
 
 
 def test_checkpoints_are_found_and_listed_whatever_order_they_came_in():

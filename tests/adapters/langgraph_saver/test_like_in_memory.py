@@ -218,6 +218,21 @@ def test_time_travel(state, durability):
     assert travel(saver(hs.open("memory://"))) == travel(InMemorySaver())
 
 
+@pytest.mark.parametrize("durability", ["sync", "async"])
+def test_a_subgraphs_state_can_be_updated_and_travelled_in(durability):
+    def travel(checkpointer):
+        graph = chain(checkpointer, answer, chain(None, answer, answer, ask))
+        graph.invoke(say("Go"), THREAD, durability=durability)
+        inner = graph.get_state(THREAD, subgraphs=True).tasks[0].state
+        graph.invoke(None, inner.parent_config, durability=durability)
+        inner = graph.get_state(THREAD, subgraphs=True).tasks[0].state
+        graph.update_state(inner.config, say("Inside"))
+        graph.invoke(Command(resume="yes"), THREAD, durability=durability)
+        return comparable(graph.get_state_history(THREAD))
+
+    assert travel(saver(hs.open("memory://"))) == travel(InMemorySaver())
+
+
 def test_a_message_that_is_changed_in_place_is_stored_again():
     def change(state):
         first, second = state["messages"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import marshal
 from collections.abc import Hashable, Sequence
 from itertools import compress, count
-from operator import attrgetter, eq, not_
+from operator import attrgetter, eq, itemgetter, not_
 from typing import Any
 
 from langchain_core.messages import BaseMessage
@@ -13,10 +13,9 @@ from langchain_core.messages import BaseMessage
 import historystore as hs
 
 from ._dicts import is_call
-from ._messages import Stored
+from ._messages import STANDARD, Stored
 
-_id = attrgetter("id")
-_fields = attrgetter("__class__", "__dict__", "__pydantic_extra__")
+_id, _extra_fields = itemgetter("id"), attrgetter("__pydantic_extra__")
 # Python's objects take about this many times the bytes of their serialized form.
 _OVERHEAD = 5
 
@@ -29,7 +28,7 @@ class Cache:
         self.parts: dict[str, Any] = {}
         self.size = 0
         self._number_by_id: dict[str, int] = {}
-        self._fields: dict[int | None, tuple[Any, ...]] = {}
+        self._fields: dict[int | None, dict[str, Any]] = {}
         self._alike: dict[Hashable, list[tuple[hs.Message, int]]] = {}
         self._calls: dict[str, tuple[Any, int]] = {}
 
@@ -42,8 +41,8 @@ class Cache:
             if type(call) is dict and is_call(call):
                 self._calls[call["id"]] = call["args"], number
         id = stored.json["data"]["id"]
-        if id is not None and stored.fields:
-            self._fields[number], self._number_by_id[id] = stored.fields, number
+        if id is not None and stored.is_plain:
+            self._fields[number], self._number_by_id[id] = stored.json["data"], number
 
     def add_part(self, name: str, content: Any) -> None:
         self.parts[name] = content
@@ -54,9 +53,14 @@ class Cache:
 
         Nodes change messages in place, so every field is compared at every step.
         """
-        numbers = list(map(self._number_by_id.get, map(_id, messages)))
+        if not STANDARD.issuperset(map(type, messages)) or any(map(_extra_fields, messages)):
+            plain = [type(each) in STANDARD and not _extra_fields(each) for each in messages]
+            known = iter(self.unchanged(list(compress(messages, plain))))
+            return [next(known) if each else None for each in plain]
+        fields = list(map(vars, messages))
+        numbers = list(map(self._number_by_id.get, map(_id, fields)))
         try:
-            same = list(map(eq, map(_fields, messages), map(self._fields.get, numbers)))
+            same = list(map(eq, fields, map(self._fields.get, numbers)))
         except (TypeError, ValueError):  # a field now holds something like a NumPy array
             return [None] * len(messages)
         for position in compress(count(), map(not_, same)):

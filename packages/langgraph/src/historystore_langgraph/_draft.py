@@ -49,7 +49,9 @@ class Draft:
         run = request.run
         if run and run is not self._run and not run.may_follow(self._last_write):
             raise self._refusal()
-        self._encoder.seen = run.caches if run else []
+        self._encoder.seen = (
+            [each for each in run.caches if each is not self._thread.cache] if run else []
+        )
         if isinstance(request, Put):
             await self._put(request)
             for writes in request.early_writes:

@@ -36,8 +36,8 @@ class Encoder:
         self.records: dict[str, Any] = {}
         self.private = thread.state.private
         self.seen: list[Cache] = []
-        """The caches of the run that is writing. If a message was edited since the run got it,
-        they recognise its old text, which would otherwise be logged again."""
+        """The earlier caches of the run that is writing. If a message was edited since the run
+        got it, they recognise its old text, which would otherwise be logged again."""
 
     def encode(self, value: Any, said_at: datetime | None, *, dicts: bool = False) -> Value:
         """New messages go to the log with that time. With None they stay private to a subgraph.

@@ -62,7 +62,7 @@ def to_stored(serde: SerializerProtocol, message: lc.BaseMessage) -> hs.Message:
 class Stored:
     """A stored message, from which any number of independent objects can be built."""
 
-    __slots__ = ("_containers", "fields", "json")
+    __slots__ = ("_containers", "is_plain", "json")
 
     def __init__(self, number: int, json: hs.Message) -> None:
         if type(json.get("data")) is not dict:  # an edit may give {"role": ..., "content": ...}
@@ -74,11 +74,8 @@ class Stored:
         # processor's cache, and `build` hands out only copies of them.
         data = {name: each or _EMPTY.get(type(each), each) for name, each in json["data"].items()}
         self.json, kind = {**json, "data": data}, json["type"]
-        ordinary = data.keys() == _FIELDS[kind] and "blobs" not in json and "class" not in json
-        self.fields: tuple[Any, ...] | None = (
-            (_CLASSES[kind], data, _EMPTY[dict]) if ordinary else None
-        )
-        """The class, fields and extra fields of an object that equals it, if that is simple."""
+        self.is_plain = data.keys() == _FIELDS[kind] and "blobs" not in json and "class" not in json
+        """Its data is exactly the fields of an object of a standard class."""
         self._containers = tuple(name for name, each in data.items() if type(each) not in SCALARS)
 
     def build(self, serde: SerializerProtocol) -> lc.BaseMessage:
@@ -86,7 +83,7 @@ class Stored:
         kind, data = self.json["type"], self.json["data"].copy()
         for name in self._containers:
             data[name] = copy_json(each) if (each := data[name]) else each.copy()
-        if self.fields:
+        if self.is_plain:
             # These are a model's documented attributes. Validating again takes far longer.
             message = _new(_CLASSES[kind])
             _set(message, "__dict__", data)

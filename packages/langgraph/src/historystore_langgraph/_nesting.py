@@ -8,7 +8,7 @@ from copy import copy
 from itertools import groupby
 from typing import Any
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, RemoveMessage
 from langgraph.types import Send
 from pydantic import BaseModel
 
@@ -41,7 +41,7 @@ def take_messages(
     taken = Taken([], [])
 
     def without(value: Any, path: Path, validated: bool) -> Any:
-        if type(value) in SCALARS:
+        if type(value) in SCALARS or type(value) is RemoveMessage:
             return value
         if is_message(value):
             if validated:  # a Pydantic model would refuse None in the message's place
@@ -107,16 +107,13 @@ def _children(value: Any) -> Iterable[tuple[Any, Any]]:
     if isinstance(value, Send):
         return [("arg", value.arg)]
     if isinstance(value, BaseModel):
-        return [(key, each) for key, each in value if key not in _unsaved_fields(value)]
+        unsaved = [name for name, field in type(value).model_fields.items() if field.exclude]
+        return [(key, each) for key, each in value if key not in unsaved]
     if isinstance(value, tuple):
         return zip(getattr(value, "_fields", ()), value, strict=False)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
     return ()
-
-
-def _unsaved_fields(model: BaseModel) -> list[str]:
-    return [name for name, field in type(model).model_fields.items() if field.exclude]
 
 
 def _changed(value: Any, children: Mapping[Any, Any]) -> Any:
