@@ -217,6 +217,31 @@ async def test_a_refused_run_leaves_no_writes_for_a_delta_channel(resuming, dura
     assert f"Tab {refused}" not in stored(store)
 
 
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+@pytest.mark.parametrize("resuming", [False, True])
+def test_a_run_overtaken_between_its_writes_and_its_checkpoint_adds_nothing_to_the_state(
+    resuming, durability
+):
+    def ask(state):
+        return {"messages": [AIMessage(interrupt("Sure?"))]} if resuming else answer(state)
+
+    def given(text):
+        return Command(resume=text) if resuming else say(text)
+
+    store, seen = hs.open("memory://"), []
+    other, slow = chain(saver(store), ask, state=DeltaState), saver(store)
+    other.invoke(say("Before"), THREAD)
+
+    def put(*args, original=slow.put):
+        seen.append(_elsewhere(other, given("Quick")))
+        return original(*args)
+
+    slow.put = put
+    with pytest.raises(hs.ConflictError, match="Another run"):
+        chain(slow, ask, state=DeltaState).invoke(given("Slow"), THREAD, durability=durability)
+    assert [other.get_state(THREAD).values] == seen
+
+
 def test_reading_a_thread_leaves_the_callers_config_as_it_was():
     graph, config = chain(saver(hs.open("memory://"))), {**THREAD, "recursion_limit": 9}
     graph.invoke(say("Go"), config)

@@ -20,6 +20,8 @@ _HOOKS = (
 )
 _BASES = ("enum.", "pydantic.")
 _TRUSTED = (*_BASES, "langchain_core.messages.", "langchain_core.load.")
+# Pydantic's own, but they run an import or, in older releases, a model's `model_post_init`.
+_CALL_OTHERS = ("import_string", "wrapped_model_post_init")
 _CALLERS_SEARCHED = 8
 
 
@@ -110,11 +112,10 @@ def _called_by(schema: Any) -> Iterator[Any]:
 
 
 def _is_trusted(function: Any) -> bool:
-    # Pydantic wraps a model's `model_post_init`, and binds arguments to some validators.
+    # Pydantic wraps some methods, and binds arguments to some validators.
     function = getattr(function, "__wrapped__", getattr(function, "func", function))
     module = f"{getattr(function, '__module__', '')}."
     code = getattr(function, "__code__", None)
     if module.startswith("namedtuple_") or (code and code.co_qualname.startswith("__create_fn__")):
         return True  # Python wrote it, for a named tuple or a dataclass
-    imports = getattr(function, "__name__", "") == "import_string"  # Pydantic's `ImportString`
-    return module.startswith(_TRUSTED) and not imports
+    return module.startswith(_TRUSTED) and getattr(function, "__name__", "") not in _CALL_OTHERS
