@@ -58,7 +58,8 @@ def tests(session: nox.Session, backend: str) -> None:
     else:
         paths = ["tests/test_conformance.py", "tests/core", f"tests/backends/{backend}"]
         paths += ["tests/format/test_samples.py"]
-    session.run("pytest", "-q", "--backend", backend, *paths, *session.posargs)
+    for chosen in [], ["-m", "slow"]:
+        session.run("pytest", "-q", "--backend", backend, *chosen, *paths, *session.posargs)
 
 
 @nox.session(python=PYTHONS[0])
@@ -74,6 +75,13 @@ def newest(session: nox.Session) -> None:
     """The newest Python, with the newest version of each dependency."""
     _install_all(session, "--upgrade")
     session.run("pytest", "-q", "-n", "auto", WITHOUT_HARNESS, *session.posargs)
+
+
+@nox.session
+def slow(session: nox.Session) -> None:
+    """The tests that would take the quick ones past five minutes."""
+    _install_all(session)
+    session.run("pytest", "-q", "-n", "3", "-m", "slow", WITHOUT_HARNESS, *session.posargs)
 
 
 @nox.session

@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import ExitStack
 from functools import cache
@@ -32,6 +33,11 @@ def pytest_addoption(parser):
 def pytest_generate_tests(metafunc):
     if "backend_name" in metafunc.fixturenames:
         metafunc.parametrize("backend_name", metafunc.config.option.backend or backends.NAMES)
+
+
+def pytest_collection_finish():
+    # The frameworks' modules hold millions of objects, which each full collection would visit.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

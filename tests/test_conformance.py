@@ -14,6 +14,17 @@ STYLES = ("sync", "async")
 # only for these, and not on the fakes that stand in for Cosmos DB and S3.
 CHEAP_SLOW_RULES = {"driver.calls-are-atomic", "driver.many-commits", "driver.many-slots"}
 FAKES = {"cosmos", "s3"}
+# These take half of the time. The quick tests run them in the sync style, and not on the fakes.
+LONGEST_RULES = {
+    "anchors.ten-thousand-records",
+    "concurrency.cold-start",
+    "limits.large-batch",
+    "limits.large-message",
+    "messages.generated",
+    "model.agrees",
+    "retries.key-outlasts-256-writes",
+    "scopes.generated-ids",
+}
 
 
 def default_rules(name, style):
@@ -25,10 +36,22 @@ def default_rules(name, style):
     return list(filter(is_due, RULES))
 
 
+def is_quick(name, style, rule):
+    if (name, style) == ("s3", "async"):
+        return False  # it is the sync driver in a thread, as the filesystem's is
+    return rule.name not in LONGEST_RULES or (style == "sync" and name not in FAKES)
+
+
 def pytest_generate_tests(metafunc):
     if "rule" in metafunc.fixturenames:
         cases = [
-            pytest.param(name, style, rule, id=f"{name}-{style}-{rule.name}")
+            pytest.param(
+                name,
+                style,
+                rule,
+                id=f"{name}-{style}-{rule.name}",
+                marks=() if is_quick(name, style, rule) else pytest.mark.slow,
+            )
             for name in metafunc.config.option.backend or backends.NAMES
             for style in STYLES
             for rule in default_rules(name, style)

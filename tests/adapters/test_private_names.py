@@ -82,6 +82,7 @@ CASES = [pytest.param(sdk, names, id=sdk) for sdk, names in PRIVATE_NAMES.items(
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sdk", "names"), CASES)
 def test_basic_use_needs_no_private_name(sdk, names):
     player = sdk.replace("-", "_")

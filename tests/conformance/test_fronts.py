@@ -29,6 +29,7 @@ def command(tmp_path, monkeypatch):
     return lambda *arguments: CliRunner().invoke(main, arguments, catch_exceptions=False)
 
 
+@pytest.mark.slow
 def test_a_sound_store_passes_from_the_shell(tmp_path):
     program = Path(sys.executable).with_name("historystore-conformance")
     arguments = ["memory://", "--json", "-", "--markdown", "report.md"]

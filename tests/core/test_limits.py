@@ -61,6 +61,7 @@ def test_a_refusal_needs_little_memory(call):
     assert_refused("TooLargeError", call)
 
 
+@pytest.mark.slow
 def test_a_huge_id_or_cursor_is_refused_without_a_copy():
     calls = [
         'hs.Key("acme", "ann", text)',

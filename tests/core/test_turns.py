@@ -63,7 +63,7 @@ def test_a_waiter_on_another_loop_is_woken(no_polling):
 
 
 class Hog:
-    """Hands a turn from one of a store's tasks to the next, so that it is never seen free."""
+    """Hands a turn from one of a store's tasks to the next, so that it is hardly ever seen free."""
 
     def __init__(self, store):
         self.store, self.steps = store, asyncio.Queue()
@@ -85,17 +85,21 @@ async def reserved():
     """A busy store, and another worker's task that has been passed over and is to be next."""
     store = hs.open_async("memory://")
     await store.append(KEY, said("a"))
-    hog = Hog(store)
+    hog, worker, passed_over = Hog(store), another_worker(store), asyncio.Event()
     await asyncio.sleep(0.01)
 
     async def outsider():
-        async with another_worker(store).turn(KEY) as held:
-            await held.append(KEY, said("b"))
+        while True:  # by luck it may find the turn free, in the instant between two holders
+            async with worker.turn(KEY) as held:
+                if passed_over.is_set():
+                    return await held.append(KEY, said("b"))
+            await asyncio.sleep(0.01)
 
     task = asyncio.create_task(outsider())
     await asyncio.sleep(0.01)
     async with asyncio.timeout(30):
         await hog.until_reserved()
+    passed_over.set()
     yield hog, task
     for each in hog.tasks:
         each.cancel()

@@ -29,7 +29,10 @@ async def over_async_client(url, **options):
         yield AsyncMongoDBHistoryStore(client, **options)
 
 
-@pytest.mark.parametrize("slow", [False, pytest.param(True, marks=pytest.mark.extended)])
+@pytest.mark.parametrize(
+    "slow",
+    [pytest.param(False, marks=pytest.mark.slow), pytest.param(True, marks=pytest.mark.extended)],
+)
 def test_a_store_over_mongomock_conforms(slow):
     client = mongomock.MongoClient()
     target = Target(lambda **options: MongoDBHistoryStore(client, **options), ["processes"])
