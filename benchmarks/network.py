@@ -32,7 +32,7 @@ from .timing import Trial, duration, race, table
 ROUND_TRIP_SECONDS = 0.001
 REQUESTS, SMALL_WRITES = 40, 10
 WAITERS, PROCESSES = 50, 4
-HOLD_SECONDS, CONTEST_SECONDS = 0.005, 3
+HOLD_SECONDS, CONTEST_SECONDS = 0.005, 2
 
 
 class Network(Proxy):

@@ -45,6 +45,8 @@ class Subject(NamedTuple):
     start: Start
     drain: Callable[[], list[Exchange]]
     """Returns the exchanges since the last call."""
+    most_appends: int = 1000
+    """Ours now and then do more, so many are counted. The peer's are all alike, and slow."""
 
 
 def _drain_fake(account: Account) -> list[Exchange]:
@@ -65,13 +67,13 @@ async def ours_on_cosmos() -> AsyncIterator[Subject]:
 async def peer_on_cosmos() -> AsyncIterator[Subject]:
     with cosmos.fake() as harness:
         async with CosmosClient(harness.account.endpoint, KEY) as client:
+            harness.account.token_kb = 1  # the peer sets no limit, and fails on a long one
             await client.create_database("peer")
             provider = CosmosHistoryProvider(
                 cosmos_client=client, database_name="peer", container_name="history"
             )
-            yield Subject(
-                lambda: FrameworkProvider(provider), partial(_drain_fake, harness.account)
-            )
+            drain = partial(_drain_fake, harness.account)
+            yield Subject(lambda: FrameworkProvider(provider), drain, most_appends=3)
 
 
 @asynccontextmanager
@@ -111,50 +113,51 @@ SUBJECTS = {
 
 
 async def sample(
-    subject: Subject, history: Sequence[Turn], following: Sequence[Turn]
-) -> dict[str, list[Exchange]]:
-    """Do each operation once, on a new conversation that holds `history`."""
+    subject: Subject, history: Sequence[Turn], following: Turn
+) -> list[tuple[str, list[Exchange]]]:
+    """Each call's operation and exchanges, on a new conversation that comes to hold `history`."""
     append, tail, cold, warm, turn = OPERATIONS
-    writer = subject.start()
-    await writer.fill(history)
-    reader = copy(writer)
-    first, second = map(writer.convert, following)
-    steps = {
-        tail: reader.tail,
-        cold: reader.load,
-        warm: reader.load,
-        append: partial(writer.append, first),
-        turn: partial(writer.take_turn, second),
-    }
-    traffic = {}
-    for name, step in steps.items():
-        if name in (tail, cold):
-            reader.forget()
+    calls, writer = [], subject.start()
+
+    async def count(operation: str, call: Callable[[], object]) -> None:
         subject.drain()
-        await maybe_await(step())
-        traffic[name] = subject.drain()
-    return traffic
+        await maybe_await(call())
+        calls.append((operation, subject.drain()))
+
+    counted = min(len(history) // 4 + 1, subject.most_appends)
+    await writer.fill(history[:-counted])
+    for each in history[-counted:]:
+        await count(append, partial(writer.append, writer.convert(each)))
+    reader = copy(writer)
+    reader.forget()
+    await count(tail, reader.tail)
+    reader.forget()
+    await count(cold, reader.load)
+    await count(warm, reader.load)
+    await count(turn, partial(writer.take_turn, writer.convert(following)))
+    return calls
 
 
 async def measure(name: str, transcripts: Sequence[corpus.Transcript], samples: int) -> dict:
     """The table's cells for one subject, by operation and size."""
-    totals, source = defaultdict(list), corpus.turns(transcripts)
+    calls, source = defaultdict(list), corpus.turns(transcripts)
     async with SUBJECTS[name]() as subject:
         for size in SIZES * samples:
-            history, following = corpus.conversation(source, size), [next(source), next(source)]
-            for operation, exchanges in (await sample(subject, history, following)).items():
-                totals[operation, size] += exchanges
-    return {cell: _means(exchanges, samples) for cell, exchanges in totals.items()}
+            history = corpus.conversation(source, size)
+            for operation, exchanges in await sample(subject, history, next(source)):
+                calls[operation, size].append(exchanges)
+    return {cell: _means(each) for cell, each in calls.items()}
 
 
-def _means(exchanges: Sequence[Exchange], samples: int) -> str:
-    sent, received = (sum(sizes) / samples / 1000 for sizes in zip(*exchanges, strict=True))
-    return f"{len(exchanges) / samples:.1f} / {sent:,.1f} / {received:,.1f}"
+def _means(calls: Sequence[list[Exchange]]) -> str:
+    exchanges = [exchange for call in calls for exchange in call]
+    sent, received = (sum(sizes) / len(calls) / 1000 for sizes in zip(*exchanges, strict=True))
+    return f"{len(exchanges) / len(calls):.1f} / {sent:,.1f} / {received:,.1f}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--samples", type=int, default=10, help="conversations of each size")
+    parser.add_argument("--samples", type=int, default=6, help="conversations of each size")
     corpus.add_data_option(parser)
     options = parser.parse_args()
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"

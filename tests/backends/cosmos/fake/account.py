@@ -72,6 +72,8 @@ class Account:
         self.keys_per_partition = 10
         """A physical partition splits once it holds more partition keys than this."""
         self.page_items = 1000
+        self.token_kb = 12
+        """The length of a continuation token, unless the request limits it."""
         self.clock_offset = 0
         self.fault = None
         """Sees each request, and returns None, a status, a `Refusal` or a kind of loss."""

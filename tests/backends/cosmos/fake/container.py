@@ -16,7 +16,6 @@ MAX_PAGE_BYTES = 4_000_000
 MAX_OPERATIONS = 100
 MAX_KEY_BYTES = 2048
 MAX_NESTING = 128
-LONG_TOKEN_KB = 12  # a filtered query's continuation token, unless the request limits it
 
 _ID = re.compile(r"[^/\\?#]+")
 _numbers = itertools.count()
@@ -200,7 +199,9 @@ class Container:
             size += len(encode(row := select.project(item)))
             if len(rows) in (wanted, self.account.page_items) or size > MAX_PAGE_BYTES:
                 most = int(headers.get("x-ms-documentdb-responsecontinuationtokenlimitinkb", 0))
-                token = f"+RID:{item['_rid']}#FPC:".ljust((most or LONG_TOKEN_KB) * 1024, "A")
+                token = f"+RID:{item['_rid']}#FPC:".ljust(
+                    (most or self.account.token_kb) * 1024, "A"
+                )
                 return Reply(200, {"Documents": rows}, {"x-ms-continuation": token})
             rows.append(row)
         return Reply(200, {"Documents": rows})
