@@ -95,6 +95,6 @@ def test_basic_use_needs_no_private_name(sdk, names):
 
 
 @pytest.mark.parametrize("sdk", PRIVATE_NAMES)
-def test_the_frameworks_page_lists_them(sdk):
-    page = (ROOT / "docs" / "frameworks" / f"{sdk}.md").read_text()
+def test_the_docs_list_them(sdk):
+    page = (ROOT / "docs" / "frameworks" / "internals.md").read_text()
     assert [name for name in PRIVATE_NAMES[sdk] if f"`{name}`" not in page] == []
