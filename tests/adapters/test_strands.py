@@ -355,9 +355,10 @@ async def test_a_save_that_changes_nothing_is_not_written(store):
     agent = agent_on(store)
     await agent.invoke_async("hi")
     assert (await store.head(KEY)).version == 2
-    agent.state.set("mood", "good")
-    await agent.sessions.save_snapshot(agent, is_latest=True)
-    assert agent_on(storage_in(store)).state.get("mood") == "good"
+    for value in (1, True):  # which Python takes for equal
+        agent.state.set("paid", value)
+        await agent.sessions.save_snapshot(agent, is_latest=True)
+        assert agent_on(store).state.get("paid") is value
 
 
 async def test_converted_messages_are_continued_and_not_copied(store):
@@ -492,6 +493,13 @@ async def test_a_save_whose_outcome_was_unknown_is_not_taken_for_another_writer(
             await storage.write(LATEST, snapshot([message("a")], score=float("nan")))
     await storage.write(LATEST, snapshot([message("a"), message("b")]))
     assert await logged(store) == ["a", "b"]
+
+    with monkeypatch.context() as patch:
+        patch.setattr(type(store), "append", lose_the_answer)
+        with pytest.raises(StorageError, match="No answer"):
+            await storage.write(LATEST, snapshot([message(each) for each in "abc"]))
+    await storage.write(LATEST, snapshot([message("a"), message("b")]))
+    assert await logged(store, live=True) == ["a", "b"]
 
 
 @pytest.mark.parametrize(

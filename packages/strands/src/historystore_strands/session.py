@@ -124,7 +124,7 @@ class Session:
         added = messages[len(messages) - (new.count - seen.count) :]
         records = inline_archive.records(seen.archive, new.archive) or None
         options: Json = {"expected": seen.revision, "state": new.state, "records": records}
-        if new.has_the_state(seen):
+        if new.has_the_state(seen) and not self._unconfirmed:
             if not added and not records and new.start == seen.start:
                 return
             new.state, options["state"] = seen.state, hs.UNSET

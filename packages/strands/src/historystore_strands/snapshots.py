@@ -56,7 +56,7 @@ class Stored:
 
     def has_the_state(self, other: Stored) -> bool:
         """Whether the states differ in no more than the time at which the snapshot was taken."""
-        return same(_timeless(self.state), _timeless(other.state))
+        return to_json(_timeless(self.state)) == to_json(_timeless(other.state))
 
     def holds_the_same(self, other: Stored) -> bool:
         return same(
@@ -135,7 +135,7 @@ def _id_at(key: hs.Key, index: int) -> str:
 def overlap(old: Stored, messages: list[hs.Message]) -> int:
     """How many of `old`'s messages remain, if the agent has only trimmed its oldest and added.
 
-    Otherwise it is 0. That is nearly every save, and this tells so without a loop in Python.
+    Otherwise it is 0. Nearly every save is of that kind, so this tests for it in one comparison.
     """
     first = old.positions.get(identity(messages[0])) if messages else None
     kept = [] if first is None else old.messages[first:]
