@@ -4,7 +4,7 @@ import sys
 
 import pytest
 from azure.core.pipeline import Pipeline
-from azure.cosmos import ContainerProxy, aio, documents
+from azure.cosmos import ContainerProxy, CosmosList, aio, documents
 from azure.cosmos._cosmos_client_connection import CosmosClientConnection
 from azure.cosmos._session import Session
 from azure.cosmos.aio._cosmos_client_connection_async import (
@@ -83,3 +83,12 @@ def test_a_forked_child_is_refused_before_it_shares_a_socket(take_away, url, mon
         monkeypatch.setattr("os.getpid", lambda: 0)
         with pytest.raises(hs.ConfigurationError, match="fork"):
             store.load(KEY)
+
+
+def test_a_write_does_not_copy_the_headers_that_other_threads_add_to(store, monkeypatch):
+    def copy_while_another_thread_adds(_):
+        raise RuntimeError("OrderedDict mutated during iteration")
+
+    monkeypatch.setattr(CosmosList, "get_response_headers", copy_while_another_thread_adds)
+    store.append(KEY, said("a"))
+    assert store.load(KEY).messages == said("a")

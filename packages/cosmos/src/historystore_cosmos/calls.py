@@ -84,6 +84,10 @@ class Calls:
         container = await self._container()
         # Whatever the client's own settings: the results are needed, and the core does the retries.
         options = {"no_response": False, "retry_write": 0, **hooks, **self._connection.limits}
+        # The results' own `get_response_headers` copies them, and fails if the SDK adds another
+        # thread's retry count to them at that moment.
+        replies: list[Mapping[str, str]] = []
+        options["response_hook"] = lambda headers, _: replies.append(headers)
         try:
             results = await maybe_await(
                 container.execute_item_batch(operations, list(key), **options)
@@ -91,7 +95,7 @@ class Calls:
         except CosmosBatchOperationError as error:
             await self._advance_session(container, key, error.headers)
             raise
-        await self._advance_session(container, key, results.get_response_headers())
+        await self._advance_session(container, key, replies[-1])
         return list(results)
 
     async def _advance_session(
