@@ -94,6 +94,21 @@ def test_bytes_grow_with_the_messages(kind):
     assert saver(store).get(THREAD)["channel_values"]["messages"][-20:] == messages[-20:]
 
 
+def test_a_list_comes_back_in_order_however_it_was_changed():
+    store, chance, config = hs.open("memory://"), random.Random(1), THREAD
+    checkpointer, messages = saver(store), [AIMessage("Said", id=str(n)) for n in range(300)]
+    put(checkpointer, config, messages=messages)
+    chance.shuffle(messages)
+    for n in range(40):
+        at = chance.choice([0, chance.randrange(len(messages)), len(messages) - 1])
+        messages[at : at + chance.randrange(3)] = [AIMessage("New", id=f"new-{n}")]
+        config = put(checkpointer, config, messages=messages)
+        if n % 10 == 9:
+            checkpointer.prune([KEY.conversation])
+            assert saver(store).get(THREAD)["channel_values"]["messages"] == messages
+        assert checkpointer.get(THREAD)["channel_values"]["messages"] == messages
+
+
 def test_a_large_channel_is_stored_once_while_it_stays_the_same():
     class State(MessagesState):
         file: NotRequired[str]
@@ -122,14 +137,14 @@ def test_a_trimmed_thread_reads_only_what_it_kept(driver):
 def test_a_subgraphs_checkpoint_is_read_without_the_others(driver):
     checkpointer = saver(hs.Store(driver))
     configs = [
-        {"configurable": {"thread_id": "chat-1", "checkpoint_ns": f"n:{n}"}} for n in range(1500)
+        {"configurable": {"thread_id": "chat-1", "checkpoint_ns": f"n:{n}"}} for n in range(3000)
     ]
     for n, config in enumerate(configs):
         put(checkpointer, config, messages=[AIMessage(str(n), id=str(n))], notes=noise(1400, n))
     driver.reset()
     assert texts(saver(hs.Store(driver)).get(configs[700])["channel_values"]) == ["700"]
     assert driver.reads <= 7
-    assert driver.bytes_read < 450_000  # a few pages, of 1,300,000
+    assert driver.bytes_read < 1_000_000  # four pages of records, of 2,900,000
 
 
 @pytest.mark.parametrize("namespace", ["", "inner"])
@@ -147,11 +162,11 @@ async def test_a_listing_with_a_limit_reads_only_the_newest_checkpoints(namespac
             yield each
 
     monkeypatch.setattr(hs.AsyncStore, "records", records)
-    for before, first in [(None, 0), (configs[500], 501)]:
+    for before, first in [(None, 0), (configs[600], 601)]:
         read.clear()
         found = saver(store).alist(thread, before=before, limit=20)
         assert [each.config async for each in found] == configs[first : first + 20]
-        assert 0 < len(read) < 0.6 * len(whole)
+        assert 0 < len(read) < 0.4 * len(whole)
 
 
 def test_checkpoints_are_found_and_listed_whatever_order_they_came_in():

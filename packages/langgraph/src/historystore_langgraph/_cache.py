@@ -14,6 +14,7 @@ import historystore as hs
 
 from ._dicts import is_call
 from ._messages import STANDARD, Stored
+from ._spans import Grouper
 
 _id, _extra_fields = itemgetter("id"), attrgetter("__pydantic_extra__")
 # Python's objects take about this many times the bytes of their serialized form.
@@ -21,12 +22,13 @@ _OVERHEAD = 5
 
 
 class Cache:
-    """Nothing is ever removed from it, so Python's threads share it without a lock."""
+    """No message or part is ever removed from it, so Python's threads share it without a lock."""
 
     def __init__(self) -> None:
         self.messages: dict[int, Stored] = {}
         self.parts: dict[str, Any] = {}
         self.size = 0
+        self.grouper = Grouper()
         self._number_by_id: dict[str, int] = {}
         self._fields: dict[int | None, dict[str, Any]] = {}
         self._alike: dict[Hashable, list[tuple[hs.Message, int]]] = {}

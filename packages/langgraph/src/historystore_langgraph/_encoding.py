@@ -18,7 +18,6 @@ from ._layout import FIRST_PRIVATE, PARTS, Spans, Value, part_name, private_name
 from ._messages import Stored, to_stored
 from ._nesting import take_messages
 from ._serde import SCALARS, copy_json, is_json, pack
-from ._spans import grouped, spans_of
 from ._thread import Thread
 
 _LARGE_BYTES = 1500
@@ -87,7 +86,7 @@ class Encoder:
             cache.add_part(name, content)
 
     def _spans(self, messages: list[BaseMessage], said_at: datetime | None) -> Spans:
-        spans, parts = grouped(spans_of(self._numbers(messages, said_at)))
+        spans, parts = self._thread.cache.grouper.group(self._numbers(messages, said_at))
         for name in parts.keys() - self._thread.cache.parts.keys():
             self.part(parts[name])
         return spans

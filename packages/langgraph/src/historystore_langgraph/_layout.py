@@ -18,7 +18,7 @@ ROOT = ""
 
 CHECKPOINTS, LATEST, FOLDERS = "checkpoints/", "latest/", "folders/"
 PARTS, PRIVATE = "part/", "private/"
-BATCHES_PER_FOLDER = 32
+BATCHES_PER_FOLDER = 16
 FIRST_PRIVATE = 10**12
 """Messages that only a subgraph has seen are numbered from here, past any index in the log."""
 
