@@ -144,7 +144,8 @@ def test_a_subgraphs_checkpoint_is_read_without_the_others(driver):
     driver.reset()
     assert texts(saver(hs.Store(driver)).get(configs[700])["channel_values"]) == ["700"]
     assert driver.reads <= 7
-    assert driver.bytes_read < 1_000_000  # four pages of records, of 2,900,000
+    # Records come in whole pages: one for its id, and up to two each for its folder and messages.
+    assert driver.bytes_read < 5 * 256 * 1024  # of 2,900,000
 
 
 @pytest.mark.parametrize("namespace", ["", "inner"])
