@@ -73,10 +73,13 @@ class MongoDBDriver(DocumentDriver[str]):
         return await self.push_or_start(key, append, None)
 
     async def push_or_start(self, key: Key, append: Append, ttl: int | None) -> Appended | None:
+        place = self.place(key)
+        if known := self.remembered(place):
+            self._note_ttl(known.head)
         arguments = updates.push_of(key, append, ttl, self._likely_ttl, self.limits.slot_bytes)
         if arguments is None or self._db.mock:
             return None
-        db, place = await self._writable(), self.place(key)
+        db = await self._writable()
         try:
             reply = await db.write_head("findAndModify", arguments)
         except DuplicateKeyError:  # how an upsert says that the filter failed
@@ -85,7 +88,7 @@ class MongoDBDriver(DocumentDriver[str]):
             return None
         manifest: Manifest | None
         if before := reply["value"]:
-            base, known = layout.head_of(before), self.remembered(place)
+            base = layout.head_of(before)
             current = known and known.etag and layout.split_etag(known.etag)[0] == before["etag"]
             manifest = known.manifest if known and current else None
         else:
@@ -100,22 +103,16 @@ class MongoDBDriver(DocumentDriver[str]):
         return Appended(change.head, base and base.tag)
 
     async def get_head(self, place: str, known: HeadItem | None, fresh: bool) -> HeadItem | None:
-        item = None
         if known and known.etag and not self._db.mock:
             if (reply := await self._db.find_head(place, layout.changes_since(known.etag))) is None:
                 return None
             if (found := reply["item"]) is None:
-                item = known
-            else:
-                item = (
-                    layout.caught_up(known, found) if "partial" in found else layout.item_of(found)
-                )
-        if item is None:
-            if (found := await self._db.find_head(place, ITEM_FIELDS)) is None:
-                return None
-            item = layout.item_of(found)
-        self._note_ttl(item.head)
-        return item
+                return known
+        elif (found := await self._db.find_head(place, ITEM_FIELDS)) is None:
+            return None
+        if known and "partial" in found:
+            return layout.caught_up(known, found) or await self.get_head(place, None, fresh)
+        return layout.item_of(found)
 
     def _note_ttl(self, head: StoredHead | None) -> None:
         """`push` can check expiry only against a guess at the duration: the latest one seen."""
