@@ -95,6 +95,16 @@ def test_bundling_lists_no_parts_and_leaves_none_over():
     assert open_store(items).load(KEY).messages == messages
 
 
+def test_a_lost_part_that_is_due_for_bundling_stops_no_append():
+    store = open_store(items := Items())
+    store.driver.takes_bundles = True
+    fill(store, 90, size=20)
+    (split,) = (each for each in manifest(items).segments if each.start < 8 < each.end)
+    del items.parts[KEY][split.parts[0]]
+    later = fill(store, 20)
+    assert open_store(items).load(KEY, last=20).messages == later
+
+
 def test_a_large_write_has_small_segments_at_its_ends_too():
     items, messages = Items(), [said(f"m{number}") for number in range(20_000)]
     open_store(items, replace(TINY, segment_bytes=1_000_000)).append(KEY, messages)

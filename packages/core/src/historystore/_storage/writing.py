@@ -12,7 +12,7 @@ from .._base.ids import RANDOM_BYTES, as_text
 from .._codec.chunks import Chunk, seal
 from .._runtime.connection import Attempts
 from ..driver import STATE_SLOT, Append, Change, Commit, Query, StoredHead, blank_head
-from ..errors import HistoryStoreError, UnavailableError
+from ..errors import DamagedError, HistoryStoreError, UnavailableError
 from ..models import EMPTY
 from . import archive, bundling, tokens
 from .cache import edge_of
@@ -153,7 +153,16 @@ class _Write:
         self, base: StoredHead | None, moment: Moment, change: Change, chunks: Sequence[Chunk]
     ) -> StoredHead | None:
         self._append = replace(self._append, now=change.head.updated_at)  # for `already_applied`
-        if await self.attempts.send(self._engine.hot.driver.swap, self._draft.key, base, change):
+        swap = self._engine.hot.driver.swap
+        try:
+            swapped = await self.attempts.send(swap, self._draft.key, base, change)
+        except DamagedError:
+            if not self._bundling:
+                raise
+            # The driver could not cut into damaged commits. The append alone need not touch them.
+            self._bundling = None
+            return None
+        if swapped:
             slots = moment.slots_after(change)
             return self._remember(base and base.tag, change.head, slots, chunks, change.commits)
         if self.attempts.interrupted and self._lost.swap_of_version is None:
