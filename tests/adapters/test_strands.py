@@ -351,6 +351,26 @@ async def test_our_manager_saves_what_strands_own_would(store, agent_id, monkeyp
     assert saved | {"created_at": ""} == expected | {"created_at": ""}
 
 
+async def test_half_an_emoji_is_refused_as_strands_does_and_the_session_goes_on(store):
+    from strands.types.exceptions import StorageError
+
+    await agent_on(store).invoke_async("hi")
+    with pytest.raises(StorageError, match="lone surrogate"):
+        await agent_on(store).invoke_async("cut \ud83d")
+    await (agent := agent_on(store)).invoke_async("again")
+    assert questions(agent.messages) == ["hi", "again"]
+
+
+async def test_half_an_emoji_that_another_writer_stored_does_not_close_the_session(store):
+    await agent_on(store).invoke_async("hi")
+    await store.edit(KEY, 0, {"role": "user", "content": [{"text": "\ud83d"}]}, expected=hs.ANY)
+    await (agent := agent_on(store)).invoke_async("again")
+    assert questions(agent.messages) == ["\ud83d", "again"]
+    agent.messages[0]["content"] = [{"text": "mended"}]
+    await agent.invoke_async("more")
+    assert questions((await store.load(KEY)).messages) == ["mended", "again", "more"]
+
+
 async def test_a_save_that_changes_nothing_is_not_written(store):
     agent = agent_on(store)
     await agent.invoke_async("hi")

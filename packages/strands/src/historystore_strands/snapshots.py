@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 from uuid import NAMESPACE_OID, uuid5
 
-from pydantic_core import from_json, to_json
+import pydantic_core
 from strands import Agent
 from strands.types.session import encode_bytes_values
 
@@ -56,7 +56,7 @@ class Stored:
 
     def has_the_state(self, other: Stored) -> bool:
         """Whether the states differ in no more than the time at which the snapshot was taken."""
-        return to_json(_timeless(self.state)) == to_json(_timeless(other.state))
+        return _to_json(_timeless(self.state)) == _to_json(_timeless(other.state))
 
     def holds_the_same(self, other: Stored) -> bool:
         return same(
@@ -71,7 +71,7 @@ def _timeless(state: Json) -> Json:
 def parse(snapshot: bytes) -> tuple[list[hs.Message], Json]:
     """A snapshot's messages, and the rest of it."""
     try:
-        rest = from_json(snapshot)
+        rest = pydantic_core.from_json(snapshot)
         return list(map(_checked, rest["data"].pop("messages"))), rest
     except (AttributeError, LookupError, TypeError, ValueError):
         raise hs.InvalidInputError(
@@ -83,7 +83,13 @@ def capture(agent: Agent, old: Stored) -> tuple[list[hs.Message], Json]:
     """What `parse` would make of the agent's snapshot. Unchanged messages are `old`'s own."""
 
     def as_json(value: object) -> Any:
-        return json.loads(json.dumps(encode_bytes_values(value)))
+        try:
+            return json.loads(json.dumps(encode_bytes_values(value), ensure_ascii=False).encode())
+        except UnicodeEncodeError:
+            # Once stored, it would make each later checkpoint fail, since Strands encodes those.
+            raise hs.InvalidInputError(
+                "Strands cannot save text with a lone surrogate, such as half an emoji."
+            ) from None
 
     def as_stored(message: Any) -> hs.Message:
         at = old.positions.get(message.get("tracking_id"))
@@ -96,15 +102,22 @@ def capture(agent: Agent, old: Stored) -> tuple[list[hs.Message], Json]:
 
 
 def encode(messages: list[hs.Message], rest: Json) -> bytes:
-    return to_json({**rest, "data": {"messages": messages, **rest["data"]}})
+    return _to_json({**rest, "data": {"messages": messages, **rest["data"]}})
+
+
+def _to_json(value: object) -> bytes:
+    try:
+        return pydantic_core.to_json(value)
+    except pydantic_core.PydanticSerializationError:  # a lone surrogate from another writer
+        return json.dumps(value).encode()
 
 
 def identity(message: hs.Message) -> str:
-    return message.get("tracking_id") or to_json(message).decode()
+    return message.get("tracking_id") or _to_json(message).decode()
 
 
 def same(one: object, other: object) -> bool:
-    return one == other or to_json(one) == to_json(other)  # NaN is not equal to itself
+    return one == other or _to_json(one) == _to_json(other)  # NaN is not equal to itself
 
 
 async def load(store: hs.AsyncHistoryStore, key: hs.Key) -> Stored:
