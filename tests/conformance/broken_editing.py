@@ -57,6 +57,21 @@ class EditsByRewriting(hs.Store):
         return self.replace(key, [message, *later], start=index, expected=expected)
 
 
+@fails("items.excerpts-go-with-the-text")
+class EditKeepsExcerpts(hs.Store):
+    def edit(self, key, index, message, *, expected):
+        metadata = self.head(key).metadata
+        super().edit(key, index, message, expected=expected)
+        return self.update(key, metadata=metadata)
+
+
+@fails("items.excerpts-go-with-the-text")
+class ReplaceKeepsExcerpts(hs.Store):
+    def replace(self, key, messages, *, metadata=None, **options):
+        metadata = self.head(key).metadata | (metadata or {})
+        return super().replace(key, messages, metadata=metadata, **options)
+
+
 @fails("items.replace-keeps-items", "anchors.follow-their-message")
 class TakesItemsAsMessages(hs.Store):
     def replace(self, key, messages, **options):

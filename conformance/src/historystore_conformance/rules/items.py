@@ -60,6 +60,25 @@ def edit_stamps_what_it_is_given(lab: Lab) -> None:
     expect("the stamps' versions", [item.stamp.version for item in items_of(newer, key)], [2, 1, 1])
 
 
+@rule(Promise.GONE_IS_GONE, needs="editing")
+def excerpts_go_with_the_text(lab: Lab) -> None:
+    """A write that drops or edits a message removes `excerpt:` metadata, unless it sets it."""
+    key, title = lab.key(), {"title": "Trip", "my-excerpt:": 0}
+    metadata = {**title, "excerpt:first": 1, "excerpt:last": 2}
+
+    def check(when: str, wanted: object) -> None:
+        expect(f"the metadata {when}", present("the head", lab.other.head(key)).metadata, wanted)
+
+    lab.store.append(key, said(1, 2), metadata=metadata)
+    lab.store.replace(key, said(3), start=2, expected=hs.ANY)
+    check("after a replace that drops nothing", metadata)
+    lab.store.edit(key, 0, said("edited")[0], expected=hs.ANY)
+    check("after an edit", title)
+    lab.store.append(key, said(4), metadata=metadata)
+    lab.store.replace(key, said(5), start=3, expected=hs.ANY, metadata={"excerpt:last": 5})
+    check("after a replace that sets one again", {**title, "excerpt:last": 5})
+
+
 @rule(Promise.PROTOCOL, needs="editing")
 def replace_keeps_items(lab: Lab) -> None:
     """Items given to `replace` keep their ids, times and stamps, wherever they are put."""
