@@ -43,7 +43,7 @@ class StoredHead(Struct, frozen=True, gc=False, array_like=True):
     revision: str
     """New on every version: what callers compare."""
     lineage: str
-    """New whenever stored commits are dropped or rewritten."""
+    """New whenever stored commits are dropped or rewritten, unless they are only bundled."""
     version: int
     count: int
     """Messages in the log."""

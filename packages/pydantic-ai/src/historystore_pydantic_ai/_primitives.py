@@ -29,7 +29,8 @@ _RENAMES = "pydantic-ai-renames"
 
 # The SDK reads a record, and then asks for its entries without naming their conversation.
 _last_read: ContextVar[tuple[object, Stored] | None] = ContextVar("last_read", default=None)
-# What `read_record` may answer with, unread, during a save whose write will check it anyway.
+# During a save, what `load` read. `read_record` answers from it with no round trip, which is safe
+# because the save's write is refused if the conversation has changed since.
 assumed: ContextVar[Stored | None] = ContextVar("assumed", default=None)
 
 

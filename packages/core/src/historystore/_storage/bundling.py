@@ -4,9 +4,9 @@ Hundreds of small commits load slowly and compress badly. So the log is divided 
 messages, and the append that makes a block old enough also stores its chunks again as one commit.
 It takes them from the cache, which costs no round trip.
 
-The messages stay as they are, so the lineage stays and other writers keep their caches. Those do
-not show what has been bundled since. That is safe because no bundle crosses into the next block:
-the first chunk of a block always begins a commit.
+The messages stay as they are, so the lineage stays and other writers keep their caches, which do
+not show what has been bundled since. Such a writer can still store a block again: a bundle holds
+only chunks that begin in one block, so the first of those always begins a commit.
 """
 
 from __future__ import annotations
@@ -46,8 +46,9 @@ def due(tiers: Tiers, key: Key, added: int) -> Due | None:
     start = _block_of(count - _NEWEST)
     if start == _block_of(count + added - _NEWEST) or start < view.start:
         return None
-    # The chunk that reaches into the block is checked too. An archive's copy has bundles that
-    # keep to no block, and someone may open an archive as a store and write to it.
+    # An archive's bundles keep to no block, so a chunk that came from one may not begin a commit.
+    # That matters where someone opens an archive as a store and writes to it. `between` also gives
+    # the chunk that reaches into the block, so that its bundle is noticed too.
     chunks = view.between(start, count) or ()
     if any(chunk.bundled for chunk in chunks) or decode_guard(view.head.guard).copy:
         return None

@@ -39,7 +39,7 @@ def merged(codec: Codec, key: Key, stored: bytes, edits: Mapping[str, Any], time
 
 
 def without_excerpts(codec: Codec, key: Key, stored: bytes, time: int) -> bytes:
-    """The sealed metadata without the values that quote messages, which their names tell."""
+    """The sealed metadata without the values named `excerpt:...`, which quote messages."""
     try:
         names = jsontext.decode(open_body(codec, key, METADATA, stored))
     except DamagedError:
