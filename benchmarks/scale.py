@@ -134,16 +134,34 @@ async def megabytes(arena: Arena, source: Iterator[Turn]) -> list[str]:
 
 
 async def space(arena: Arena, source: Iterator[Turn]) -> list[str]:
-    """Bytes on the server for 100 conversations of 26 messages, written turn by turn."""
-    histories, used = [corpus.conversation(source, 26) for _ in range(100)], {}
-    for name, start in {OURS: await arena.ours(), **arena.peers}.items():
-        await filled(start, histories[0])  # so that empty tables are not counted
-        before = await arena.stored_bytes()
-        for history in histories:
-            await filled(start, history)
-        used[name] = await arena.stored_bytes() - before
-    ours, peer = used.pop(OURS), min(used.values())
-    return [f"{ours:,}", f"{peer:,}", f"{ours / peer:.2f}"]
+    """Bytes on the server for 100 conversations of 26 messages, and for 5 of 2,000."""
+    starts, cells = {OURS: await arena.ours(), **arena.peers}, []
+    for count, size in (100, 26), (5, 2000):
+        histories, used = [corpus.conversation(source, size) for _ in range(count)], {}
+        for name, start in starts.items():
+            await filled(start, histories[0][:5])  # so that empty tables are not counted
+            before = await arena.stored_bytes()
+            for history in histories:
+                await filled(start, history)
+            used[name] = await arena.stored_bytes() - before
+        ours, peer = used.pop(OURS), min(used.values())
+        cells += [f"{ours:,}", f"{peer:,}", f"{ours / peer:.2f}"]
+    return cells
+
+
+async def bundling(arena: Arena, source: Iterator[Turn]) -> list[str]:
+    """The time with bundles over the time without: for all the appends of 2,000 messages, of which
+    a median would hide those that bundle, and for a cold load of them."""
+    history, conversations = corpus.conversation(source, 2000), dict[bool, Ours]()
+    for bundles in False, True:
+        conversations[bundles] = (await arena.ours())()
+        conversations[bundles].store.driver.takes_bundles &= bundles
+    spent = dict.fromkeys(conversations, 0.0)
+    for turn in history:
+        for bundles, conversation in conversations.items():
+            spent[bundles] += await Trial(partial(conversation.append, turn)).seconds()
+    loads = [Trial(each.load, each.forget) for each in conversations.values()]
+    return [f"{spent[True] / spent[False]:.2f}x", await _growth(*loads)]
 
 
 _OPERATIONS = ["append", "load, cold", "load, warm"]
@@ -153,8 +171,10 @@ MEASURES: dict[Measure, list[str]] = {
     listing: ["time", "ratio"],
     encryption: _OPERATIONS,
     megabytes: _OPERATIONS,
-    space: ["ours", "smallest peer", "ratio"],
+    space: [f"{each}, {size}" for size in ("26", "2,000") for each in ("ours", "peer", "ratio")],
+    bundling: ["appends", "load, cold"],
 }
+_ONLY_ON = {space: ("redis", "postgres"), bundling: ("redis", "postgres", "mongodb")}
 
 
 async def main() -> None:
@@ -168,7 +188,7 @@ async def main() -> None:
             continue
         rows = []
         for backend in options.backend or arenas.NAMES:
-            if measure is not space or backend in ("redis", "postgres"):
+            if backend in _ONLY_ON.get(measure, arenas.NAMES):
                 async with arenas.running(backend) as arena:
                     source = corpus.turns(corpus.load(options.data))
                     rows.append([backend, *await measure(arena, source)])

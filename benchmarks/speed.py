@@ -20,6 +20,7 @@ from .timing import Trial, duration, race, table
 SIZES = [20, 200, 2000]
 OURS, SYNC, FLOOR = "ours", "ours, sync", "floor"
 OPERATIONS = ["append", "last 20, cold", "last 20, warm", "load, cold", "load, warm", "agent turn"]
+UNCACHED = {"append", "last 20, cold", "load, cold"}
 
 
 @dataclass
@@ -124,15 +125,18 @@ def report(backend: str, cells: list[Cell]) -> str:
 
 
 def summary(results: dict[str, list[Cell]]) -> str:
-    header = ["backend", OURS, SYNC, "the floor", "cells at 2x, or within 1.3x of the floor"]
+    def mean(cells: list[Cell], who: str) -> str:
+        return (
+            f"{geometric_mean(cell.seconds[cell.peer] / cell.seconds[who] for cell in cells):.1f}x"
+        )
+
+    header = ["backend", OURS, SYNC, "the floor"]
+    header += [f"cold reads and appends: {each}" for each in header[1:]]
     rows = []
     for backend, cells in results.items():
-        means = (
-            geometric_mean(cell.seconds[cell.peer] / cell.seconds[who] for cell in cells)
-            for who in (OURS, SYNC, FLOOR)
-        )
-        met = sum(cell.ratio >= 2 or cell.over_floor <= 1.3 for cell in cells)
-        rows.append([backend, *(f"{mean:.1f}x" for mean in means), f"{met} of {len(cells)}"])
+        uncached = [cell for cell in cells if cell.operation in UNCACHED]
+        means = (mean(some, who) for some in (cells, uncached) for who in (OURS, SYNC, FLOOR))
+        rows.append([backend, *means])
     return f"Geometric means of the speed over the fastest peer's:\n\n{table(header, rows)}"
 
 
