@@ -62,6 +62,8 @@ def test_an_existing_collection_gains_the_index_and_a_page_examines_only_itself(
     ]
     if large:
         store.provision()
+    updates = [each["u"] for command in commands.sent for each in command.get("updates", ())]
+    assert {type(each) for each in updates} == {dict}  # some other engines refuse a pipeline
     for before in None, entries[30]:
         commands.sent = []
         assert len(run(store.driver.recent_in_tenant("acme", before, 5))) == 5

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from contextlib import suppress
 
+from pymongo import UpdateOne
 from pymongo.errors import OperationFailure
 
 from historystore import ConfigurationError, Finding
 
 from .connection import Connection, Document
 from .failures import UNAUTHORIZED
-from .layout import SEPARATOR
+from .layout import key_of
 
 NEWEST_FIRST = [("updated_at", -1), ("_id", -1)]
 
@@ -45,11 +46,10 @@ async def prepare(db: Connection, *, insist: bool) -> None:
 async def _name_tenants(db: Connection) -> None:
     """Give the heads that release 0.1.0 wrote a `tenant`, so that other listings skip them."""
     unnamed = {"tenant": None, "owner": {"$exists": True}}
-    tenant = [{"$set": {"tenant": {"$arrayElemAt": [{"$split": ["$_id", SEPARATOR]}, 0]}}}]
     while found := await db.find(db.heads, unnamed, ["_id"], limit=1000):
-        await db.call(
-            db.heads.update_many, {"_id": {"$in": [each["_id"] for each in found]}}, tenant
-        )
+        # One update for each, since not every engine that imitates MongoDB has update pipelines.
+        updates = [UpdateOne(each, {"$set": {"tenant": key_of(each).tenant}}) for each in found]
+        await db.call(db.heads.bulk_write, updates, ordered=False)
 
 
 async def _inspect(db: Connection) -> tuple[list[Finding], list[str]]:

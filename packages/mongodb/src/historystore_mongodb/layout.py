@@ -28,7 +28,7 @@ HEAD_FIELDS = dict.fromkeys(StoredHead.__struct_fields__, True)
 ITEM_FIELDS = {"fresh": False, "seen": False}
 
 _FILTER_BITS = 8192
-_MOST_ENTRIES = 2**31 - 1
+_MOST_ENTRIES = 2**24  # more than fit in a document
 
 
 class Entry(Struct, gc=False, array_like=True):
@@ -59,13 +59,16 @@ def beyond(id: str) -> str:
 
 
 def unless(field: str, value: str, otherwise: object = "$$ROOT") -> Document:
-    """A projection whose "item" is the whole document, or None if `field` has this value."""
+    """A projection whose "item" is None if `field` has this value, and else `otherwise`."""
     unchanged = {"$eq": [f"${field}", {"$literal": value}]}
     return {"_id": False, "item": {"$cond": [unchanged, None, otherwise]}}
 
 
 def etag_of(stored: str, last_logged: bytes = b"") -> str:
-    """A head item's etag: the document's own, and the token of the last entry in its log."""
+    """A head item's etag: the document's own, and the token of the last entry in its log.
+
+    Conditional writes compare the first. The token tells `changes_since` how far a reader has got.
+    """
     return f"{stored} {last_logged.hex()}"
 
 
@@ -83,11 +86,11 @@ def changes_since(etag: str) -> Document:
     stored, last_logged = split_etag(etag)
     if not last_logged:
         return unless("etag", stored)
-    rest = {"$slice": ["$log", "$$at", _MOST_ENTRIES]}
-    partial = {"partial": True, "log": rest, "manifest": None, "seen": None, "fresh": None}
-    item = {"$cond": [{"$gte": ["$$at", 0]}, {"$mergeObjects": ["$$ROOT", partial]}, "$$ROOT"]}
     at = {"$indexOfArray": ["$fresh", last_logged]}
-    return unless("etag", stored, {"$let": {"vars": {"at": at}, "in": item}})
+    rest = {"$slice": ["$log", at, _MOST_ENTRIES]}
+    partial = {"partial": True, "log": rest, "manifest": None, "seen": None, "fresh": None}
+    item = {"$cond": [{"$gte": [at, 0]}, {"$mergeObjects": ["$$ROOT", partial]}, "$$ROOT"]}
+    return unless("etag", stored, item)
 
 
 def key_of(document: Document) -> Key:
