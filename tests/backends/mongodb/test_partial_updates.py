@@ -6,6 +6,7 @@ from itertools import count
 import pytest
 
 import historystore as hs
+from historystore.documents import decode_manifest
 from historystore_mongodb import MongoDBHistoryStore
 from tests.documents.items import KEY, said
 from tests.support import release
@@ -65,6 +66,55 @@ def test_a_remembered_write_is_not_taken_for_a_later_one_with_the_same_key(
     other.append(KEY, [{"text": "stands"}], idempotency_key="k")
     store.put_record(KEY, "note", 1, expected=hs.ANY)  # which rewrites the whole document
     assert connect().load(KEY).messages == [{"text": "first"}, {"text": "stands"}]
+
+
+@pytest.mark.parametrize("field", ["manifest", "log"])
+def test_verify_finds_damage_to_a_head_document_that_the_store_remembers(
+    connect, mongo, url, field
+):
+    store, heads = connect(), mongo.collections(url)[0]
+    store.append(KEY, [{"text": "manifest"}], metadata={"title": "Refund"})
+    store.append(KEY, [{"text": "log"}])
+    assert not store.verify().failures
+    stored = heads.find_one()[field]
+    damaged = [stored[0][:-1]] if field == "log" else stored.replace(b"manifest", b"manifold")
+    heads.update_one({}, {"$set": {field: damaged}})
+    assert store.verify().failures
+
+
+def test_a_damaged_head_document_is_read_again_once_it_is_restored(connect, mongo, url):
+    store, heads = connect(), mongo.collections(url)[0]
+    connect().append(KEY, [{"text": "first"}])
+    backup = heads.find_one()
+    heads.update_one({}, {"$set": {"manifest": b"\x01"}})
+    with pytest.raises(hs.UnreadableError, match="Restore it from a backup"):
+        store.load(KEY)
+    heads.replace_one({}, backup)
+    assert store.load(KEY).messages == [{"text": "first"}]
+
+
+def test_damaged_tokens_hide_no_message(connect, mongo, url):
+    store, heads = connect(), mongo.collections(url)[0]
+    store.append(KEY, [{"text": "first"}], metadata={"title": "Refund"})
+    store.append(KEY, [{"text": "second"}])
+    stored = heads.find_one()["manifest"]
+    packed = decode_manifest(stored).tokens[-1].packed
+    heads.update_one({}, {"$set": {"manifest": stored.replace(packed, bytes(len(packed)))}})
+    assert connect().load(KEY).messages == [{"text": "first"}, {"text": "second"}]
+
+
+@pytest.mark.release
+def test_the_first_release_cuts_into_a_bundle_that_its_cache_does_not_show(connect, url):
+    store, messages = connect(w=1), [said(step) for step in range(100)]
+    with release.running() as old:
+        old(f"store, key = hs.open({url!r}), hs.Key(*{tuple(KEY)!r})")
+        for step, message in enumerate(messages):
+            store.append(KEY, [message])
+            if step in (80, 99):
+                assert old("result = store.load(key).messages") == messages[: step + 1]
+        old("store.replace(key, [{'text': 'old'}], start=20, expected=hs.ANY)")
+    assert store.load(KEY).messages == [*messages[:20], {"text": "old"}]
+    assert not store.verify().failures
 
 
 @pytest.mark.release

@@ -50,7 +50,33 @@ def test_removing_content_removes_its_old_versions(
     assert connect().load(other).messages == [said("stays")]
 
 
-def test_so_it_does_once_versioning_is_suspended(connect, versioning, holds_secret):
+@pytest.mark.parametrize("removal", REMOVALS)
+def test_a_worker_that_remembers_removed_content_leaves_no_version_of_it(
+    connect, versioning, holds_secret, removal
+):
+    versioning("Enabled")
+    (worker := connect()).append(KEY, [SECRET])
+    REMOVALS[removal](connect())
+    later = fill(worker, 1, size=70_000)  # so large that it seals what the worker remembers
+    assert not holds_secret()
+    assert connect().load(KEY).messages == later
+
+
+def test_a_worker_that_remembers_a_removed_record_leaves_no_version_of_it(
+    connect, versioning, s3, url
+):
+    versioning("Enabled")
+    (worker := connect()).append(KEY, [said("stays")])
+    worker.put_record(KEY, "removed", said("large", 80_000), expected=hs.ANY)
+    connect().delete_record(KEY, "removed", expected=hs.ANY)
+    # The two do not fit in the head together, so the worker moves the larger into a part.
+    worker.append(KEY, [said("later")], state=said("smaller", 60_000), expected=hs.ANY)
+    assert not [each for each in s3.versions(url) if "/parts/" in each["Key"]]
+
+
+def test_old_versions_are_removed_once_versioning_is_suspended_too(
+    connect, versioning, holds_secret
+):
     versioning("Enabled")
     connect().append(KEY, [SECRET])
     versioning("Suspended")

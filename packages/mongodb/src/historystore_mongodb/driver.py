@@ -56,18 +56,24 @@ class MongoDBDriver(DocumentDriver[str]):
         return self._db
 
     async def read(self, key: Key, query: Query) -> Snapshot | None:
-        """Where the caller wants only the head, or may hold all that it wants, ask for less."""
+        """Ask for less where the caller wants only the head, or may hold all that it wants."""
         db, place = self._db, self.place(key)
         if query == _HEAD_ALONE:
             found = await db.find_head(place, HEAD_FIELDS)
             return Snapshot(layout.head_of(found)) if found and "tag" in found else None
-        if not query.held or query.for_write or db.mock or self.remembered(place):
+        if query.everything:
+            # Damage leaves the etag as it was, so `verify` must not be answered from memory.
+            found = await db.find_head(place, ITEM_FIELDS)
+        elif query.held and not (query.for_write or db.mock or self.remembered(place)):
+            reply = await db.find_head(place, layout.unless("tag", query.held.tag))
+            if reply and reply["item"] is None:
+                return Snapshot(query.held)
+            found = reply and reply["item"]
+        else:
             return await super().read(key, query)
-        if (reply := await db.find_head(place, layout.unless("tag", query.held.tag))) is None:
+        if found is None:
             return None
-        if reply["item"] is None:
-            return Snapshot(query.held)
-        return await self.answer(place, query, self.remember(place, layout.item_of(reply["item"])))
+        return await self.answer(place, query, self.remember(place, layout.item_of(found)))
 
     async def push(self, key: Key, append: Append) -> Appended | None:
         return await self.push_or_start(key, append, None)
@@ -89,8 +95,8 @@ class MongoDBDriver(DocumentDriver[str]):
         manifest: Manifest | None
         if before := reply["value"]:
             base = layout.head_of(before)
-            current = known and known.etag and layout.split_etag(known.etag)[0] == before["etag"]
-            manifest = known.manifest if known and current else None
+            known_etag = known and known.etag and layout.split_etag(known.etag)[0]
+            manifest = known.manifest if known and known_etag == before["etag"] else None
         else:
             base, manifest = None, Manifest(append.revision)
             append = replace(append, may_create=True, ttl=append.ttl or ttl)

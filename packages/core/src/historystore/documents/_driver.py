@@ -51,8 +51,10 @@ class DocumentDriver(ItemStore[Place]):
 
     async def _load(self, place: Place, fresh: bool = True) -> HeadItem:
         known = self._memo.get(place)
+        # A malformed item is read again: restoring it from a backup may bring back the same etag.
+        usable = known and known.etag and known.manifest
         with self.before_commit():
-            item = await self.get_head(place, known if known and known.etag else None, fresh)
+            item = await self.get_head(place, known if usable else None, fresh)
         return self._memo.put(place, item or _ABSENT)
 
     async def read(self, key: Key, query: Query) -> Snapshot | None:
@@ -103,17 +105,18 @@ class DocumentDriver(ItemStore[Place]):
         return await self._append(key, append, replace(append, may_create=True, ttl=ttl), push)
 
     async def _append(
-        self, key: Key, append: Append, first: Append, send: _Push
+        self, key: Key, append: Append, if_absent: Append, send: _Push
     ) -> Appended | None:
-        """`first` takes the place of `append` if there is no conversation."""
+        """Let the server append if it can, and otherwise write the whole head item."""
         place = self.place(key)
 
         def decide(item: HeadItem) -> Change | None:
-            known = tokens.find(manifest_of(item).tokens, append.token)
-            return None if known else (append if item.head else first).onto(item.head)
+            applied = tokens.find(manifest_of(item).tokens, append.token)
+            return None if applied else (append if item.head else if_absent).onto(item.head)
 
         async def push() -> Appended | None:
-            done, item = await send(), self._memo.get(place)
+            done = await send()
+            item = self._memo.get(place)  # out of date now, unless the push remembered its result
             if done and item and _tag(item.head) != done.head.tag:
                 self._memo.drop(place)
             return done
@@ -143,6 +146,7 @@ class DocumentDriver(ItemStore[Place]):
         stage, item, done = Stage(self, place), self._memo.get(place), None
         if item is None or item.manifest is None or decide(item) is None:
             item = await self._load(place)
+        rival_removed = False
         for losses in count():
             if (change := decide(item)) is None:
                 break
@@ -153,10 +157,15 @@ class DocumentDriver(ItemStore[Place]):
                 stage.sent |= manifest_of(item).parts()
                 item, done = written, Appended(change.head, _tag(item.head))
                 break
-            item = await self._reload(place, losses)
+            outdated, item = item, await self._reload(place, losses)
+            rival_removed |= _removed_between(outdated, item)
         if stage.sent and (spare := stage.sent - manifest_of(item).parts()):
-            with suppress(OutcomeUnknownError), self.after_commit():  # else `tidy` will
+            with suppress(OutcomeUnknownError), self.after_commit():  # else a later sweep will
                 await self.delete_parts(place, list(spare))
+                # A try that lost may have sent what the rival removed, after the rival had tidied.
+                # Where the service keeps old versions, only `tidy` takes that out of storage.
+                if rival_removed:
+                    await self.tidy(key)
         return done
 
     async def _try(
@@ -274,6 +283,14 @@ class DocumentDriver(ItemStore[Place]):
 
 def _tag(head: StoredHead | None) -> str | None:
     return head.tag if head else None
+
+
+def _removed_between(old: HeadItem, new: HeadItem) -> bool:
+    """Whether messages or slots that `old` has may have been removed by the time of `new`."""
+    if not (old.head and old.manifest and new.manifest):
+        return False
+    cut = new.head is None or new.head.lineage != old.head.lineage
+    return cut or not old.manifest.slots.keys() <= new.manifest.slots.keys()
 
 
 def _removes(base: StoredHead, change: Change) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from msgspec import DecodeError, Struct, msgpack
 
@@ -42,8 +43,9 @@ def with_tokens_added(
     """`runs` followed by the tokens of writes that were made no later than `time`."""
     if not tokens:
         return list(runs)
-    if runs and len(last := runs[-1].open()) < _RUN:
-        runs, tokens, time = runs[:-1], [*last, *tokens], max(time, runs[-1].time)
+    with suppress(UnreadableError):  # a damaged run stays as it is, and must not stop a read
+        if runs and len(last := runs[-1].open()) < _RUN:
+            runs, tokens, time = runs[:-1], [*last, *tokens], max(time, runs[-1].time)
     groups = (tokens[first : first + _RUN] for first in range(0, len(tokens), _RUN))
     return [*runs, *(TokenRun(each[-1].version, time, msgpack.encode(each)) for each in groups)]
 
