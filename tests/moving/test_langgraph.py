@@ -121,6 +121,23 @@ def test_a_state_whose_class_is_not_importable_is_named(store, tmp_path, monkeyp
     assert ours.get_state(THREAD).values["cart"] == cart(3)
 
 
+@dataclass
+class Basket:
+    items: int
+
+    def __post_init__(self):
+        assert self.items > 0
+
+
+def test_a_state_whose_class_checks_its_fields_moves(store, tmp_path):
+    with sqlite(tmp_path, None) as (saver, source):
+        graph(saver, []).invoke({"messages": ["one"], "cart": Basket(3)}, THREAD)
+    assert move_in(store, "langgraph", source, BY_ID).failures == []
+    assert move_in(store, "langgraph", source, BY_ID).unchanged == 1
+    ours = HistoryStoreSaver(store, key_for=BY_ID).with_allowlist([(__name__, "Basket")])
+    assert graph(ours, []).get_state(THREAD).values["cart"] == Basket(3)
+
+
 def test_a_large_thread_with_a_delta_channel_moves_in_several_writes(store, tmp_path, monkeypatch):
     def extend(messages, writes):
         return [*messages, *(each for write in writes for each in write)]

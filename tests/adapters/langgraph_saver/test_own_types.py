@@ -44,6 +44,7 @@ class Quote(pydantic.BaseModel):
     colour: Colour
     due: date | None = None
     id: UUID = pydantic.Field(default_factory=uuid4)
+    notes: list[str] = pydantic.Field(default_factory=list)
     _seen: int = 0
 
 
@@ -82,6 +83,19 @@ class AfterInit(pydantic.BaseModel):
 
 class Imports(pydantic.BaseModel):
     name: pydantic.ImportString
+
+
+@dataclasses.dataclass
+class Factory:
+    token: str = dataclasses.field(default_factory=note)
+
+
+class ModelFactory(pydantic.BaseModel):
+    token: str = pydantic.Field(default_factory=lambda: note())
+
+
+class PrivateFactory(pydantic.BaseModel):
+    _token: str = pydantic.PrivateAttr(default_factory=lambda: note())
 
 
 class Lenient(Enum):
@@ -133,6 +147,9 @@ def test_stored_data_cannot_name_a_function_to_call(store, tmp_path):
         (OwnInit, 5, {}),
         (AfterInit, 5, {}),
         (Imports, 5, {"name": "json"}),
+        (Factory, 2, {}),
+        (ModelFactory, 5, {}),
+        (PrivateFactory, 5, {}),
         (Lenient, 0, 2),
     ],
 )
@@ -170,6 +187,15 @@ async def test_declared_classes_and_those_without_code_come_back(open_store, how
     else:
         found = graph().get_state(THREAD).values
     assert {name: found[name] for name in given} == given
+
+
+def test_declared_classes_come_back_through_layers_of_wrappers(store):
+    given = {"checked": {"all": [Validated(number=1)]}}
+    chain(saver(store), state=State).invoke(say("Go") | given, THREAD)
+    traced = saver(store)
+    for _ in range(10):
+        traced.get_tuple = lambda config, inner=traced.get_tuple: inner(config)
+    assert chain(traced, state=State).get_state(THREAD).values["checked"] == given["checked"]
 
 
 def test_a_class_with_code_can_be_listed(store):

@@ -242,6 +242,18 @@ def test_a_run_overtaken_between_its_writes_and_its_checkpoint_adds_nothing_to_t
     assert [other.get_state(THREAD).values] == seen
 
 
+def test_a_run_that_the_saver_cannot_follow_works_and_is_warned():
+    wrapped = saver(hs.open("memory://"))
+    wrapped.get_tuple = lambda config, inner=wrapped.get_tuple: inner(
+        {**config, "configurable": dict(config["configurable"])}
+    )
+    graph = chain(wrapped, chain(None, lambda _: say(interrupt("Sure?"))))
+    for given in say("Go"), Command(resume="Yes"):
+        with pytest.warns(RuntimeWarning, match="two runs at once"):
+            state = graph.invoke(given, THREAD)
+    assert texts(state) == ["Go", "Yes"]
+
+
 def test_reading_a_thread_leaves_the_callers_config_as_it_was():
     graph, config = chain(saver(hs.open("memory://"))), {**THREAD, "recursion_limit": 9}
     graph.invoke(say("Go"), config)

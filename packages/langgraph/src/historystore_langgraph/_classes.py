@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from datetime import datetime
 from enum import Enum
 from inspect import currentframe, isfunction
 from typing import Any, get_args, get_origin, get_type_hints
+from uuid import uuid4
 
 from langgraph.pregel import Pregel
 from pydantic import BaseModel, SecretBytes, SecretStr
@@ -22,7 +25,7 @@ _BASES = ("enum.", "pydantic.")
 _TRUSTED = (*_BASES, "langchain_core.messages.", "langchain_core.load.")
 # Pydantic's own, but they run an import or, in older releases, a model's `model_post_init`.
 _CALL_OTHERS = ("import_string", "wrapped_model_post_init")
-_CALLERS_SEARCHED = 8
+_HARMLESS_FACTORIES = (list, dict, set, frozenset, tuple, str, uuid4, datetime.now, time.time)
 
 
 def calling_graph() -> Pregel[Any] | None:
@@ -31,11 +34,9 @@ def calling_graph() -> Pregel[Any] | None:
     LangGraph tells a saver of a graph's types only if the whole process is in its strict mode.
     """
     frame = currentframe()
-    for _ in range(_CALLERS_SEARCHED):
-        if not (frame := frame and frame.f_back):
-            break
-        in_graph = frame.f_globals.get("__name__") == Pregel.__module__
-        if in_graph and isinstance(graph := frame.f_locals.get("self"), Pregel):
+    while frame := frame and frame.f_back:
+        in_langgraph = str(frame.f_globals.get("__name__")).startswith("langgraph.")
+        if in_langgraph and isinstance(graph := frame.f_locals.get("self"), Pregel):
             return graph
     return None
 
@@ -53,7 +54,7 @@ def declared_by(graph: Pregel[Any]) -> tuple[type, ...]:
     return tuple(
         hint
         for hint in seen.values()
-        if _holds_data(hint) and not f"{hint.__module__}.".startswith(_BASES)
+        if holds_data(hint) and not f"{hint.__module__}.".startswith(_BASES)
     )
 
 
@@ -71,10 +72,10 @@ def _hints_within(hint: Any) -> Iterable[Any]:
 def data_class(module: str, name: str) -> type | None:
     """The class of that name, if it is of a kind that holds data. Nothing is imported."""
     found = getattr(sys.modules.get(module), "__dict__", {}).get(name)
-    return found if _holds_data(found) else None
+    return found if holds_data(found) else None
 
 
-def _holds_data(found: Any) -> bool:
+def holds_data(found: Any) -> bool:
     return isinstance(found, type) and (
         issubclass(found, BaseModel | Enum | SecretStr | SecretBytes)
         or dataclasses.is_dataclass(found)
@@ -83,7 +84,7 @@ def _holds_data(found: Any) -> bool:
 
 
 def has_code(kind: type) -> bool:
-    """Whether making one would run a constructor or a validator that somebody wrote for it."""
+    """Whether making one would run a constructor, validator or default factory of its own."""
     schema = getattr(kind, "__pydantic_core_schema__", {})
     if type(schema) is not dict:  # Pydantic has put off working it out, so there is no telling
         return True
@@ -92,11 +93,14 @@ def has_code(kind: type) -> bool:
 
 def _hooks(kind: type) -> Iterator[Any]:
     methods = [type(kind).__call__, *(getattr(kind, name, None) for name in _HOOKS)]
-    return filter(isfunction, (getattr(each, "__func__", each) for each in methods))
+    yield from filter(isfunction, (getattr(each, "__func__", each) for each in methods))
+    fields = [*getattr(kind, "__private_attributes__", {}).values()]
+    fields += dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+    yield from filter(callable, (field.default_factory for field in fields))
 
 
 def _called_by(schema: Any) -> Iterator[Any]:
-    """The validators in a Pydantic schema, and the hooks of the classes that are nested in it."""
+    """The functions in a Pydantic schema, and the hooks of the classes that are nested in it."""
     if type(schema) in (list, tuple):
         for each in schema:
             yield from _called_by(each)
@@ -105,13 +109,15 @@ def _called_by(schema: Any) -> Iterator[Any]:
         for key, each in schema.items():
             if key == "cls" and isinstance(each, type):
                 yield from _hooks(each)
-            elif key in ("function", "discriminator") and callable(each):
+            elif key in ("function", "discriminator", "default_factory") and callable(each):
                 yield each
             elif not (is_node and key in ("serialization", "metadata", "default")):
                 yield from _called_by(each)
 
 
 def _is_trusted(function: Any) -> bool:
+    if function in _HARMLESS_FACTORIES:
+        return True
     # Pydantic wraps some methods, and binds arguments to some validators.
     function = getattr(function, "__wrapped__", getattr(function, "func", function))
     module = f"{getattr(function, '__module__', '')}."

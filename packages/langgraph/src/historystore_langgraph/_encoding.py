@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 import historystore as hs
 
@@ -45,7 +46,8 @@ class Encoder:
         """
         if type(value) in SCALARS:
             return self.plain(value)
-        rest, taken = take_messages(value, self._callers, dicts=dicts)
+        objects = isinstance(self._serde, JsonPlusSerializer)  # `build_object` needs one
+        rest, taken = take_messages(value, self._callers, dicts=dicts, objects=objects)
         # A list may mix objects and dicts, and the log takes them in the order that they came.
         messages, fields = [], []
         for path, said, names in taken.messages:
@@ -53,7 +55,8 @@ class Encoder:
                 messages.append((path, self._spans(said, said_at)))
             else:
                 fields.append((path, self._numbers(said, said_at)[0], names))
-        return self.plain(rest, Value(messages=messages, fields=fields, calls=taken.calls))
+        places = Value(messages=messages, fields=fields, calls=taken.calls, objects=taken.objects)
+        return self.plain(rest, places)
 
     def encode_input(self, value: Any, said_at: datetime | None) -> Value:
         """A subgraph's input repeats its parent's channels. Stored apart, they share its parts."""
@@ -67,7 +70,7 @@ class Encoder:
         json, packed = (
             (copy_json(value), None) if is_json(value) else (None, pack(self._serde, value))
         )
-        encoded = Value(json, packed, places.messages, places.fields, places.calls)
+        encoded = Value(json, packed, places.messages, places.fields, places.calls, places.objects)
         return Value(part=self.part(encoded)) if weight(encoded) > _LARGE_BYTES else encoded
 
     def part(self, content: Any) -> str:

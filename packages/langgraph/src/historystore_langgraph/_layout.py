@@ -41,6 +41,8 @@ class Value(Struct, omit_defaults=True, frozen=True):
     """For a message that was given as a dict: its number, and the keys that it fills in."""
     calls: list[tuple[Path, int]] = []
     """For a copy of a tool call: the number of the message that has its arguments."""
+    objects: list[tuple[Path, str, str]] = []
+    """For an object that held messages and is stored as a dict: its module and its class."""
     part: str | None = None
     """The part that holds all of the above, if that is large."""
     items: dict[str, Value] | None = None

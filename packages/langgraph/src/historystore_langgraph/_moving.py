@@ -10,6 +10,7 @@ import asyncio
 import dataclasses
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import ExitStack, asynccontextmanager
+from functools import partial
 from itertools import groupby
 from pkgutil import resolve_name
 from typing import Any
@@ -31,6 +32,7 @@ from historystore.moving import (
 )
 
 from . import SCHEMA, HistoryStoreSaver
+from ._classes import holds_data
 from ._dicts import as_message
 from ._serde import SCALARS, classes_named_in
 from ._tuples import config_of
@@ -86,6 +88,8 @@ class _Threads:
     ) -> None:
         self._theirs, self._connection = theirs, connection
         self._marker, self._writes = marker, writes
+        self._types: set[type] = set()
+        """Those of the values that were read. No graph is here to declare them to our saver."""
         columns = connection.execute(f"SELECT * FROM {writes} LIMIT 0").description
         self.has_task_paths = any(column[0] == "task_path" for column in columns)
 
@@ -110,14 +114,18 @@ class _Threads:
 
     async def read_back(self, store: hs.AsyncHistoryStore, conversation: Conversation) -> Any:
         key = conversation.key
-        saved = _ours(store, key).alist({"configurable": {"thread_id": key.conversation}})
-        return dict([_summed_up(each) async for each in saved])
+        classes = [
+            (each.__module__, each.__name__) for each in self._types.copy() if holds_data(each)
+        ]
+        ours = _ours(store, key).with_allowlist(classes)
+        saved = ours.alist({"configurable": {"thread_id": key.conversation}})
+        return dict([_summed_up(each, set()) async for each in saved])
 
     def _replay(self, id: str, ours: HistoryStoreSaver, key: hs.Key) -> dict[str, str]:
         """Put each checkpoint into our saver, and return a digest of each."""
         expected, paths = [], self._task_paths(id)
         for saved in self._oldest_first(id):
-            expected.append(_summed_up(saved))
+            expected.append(_summed_up(saved, self._types))
             config = config_of(key.conversation, _namespace(saved), _parent(saved) or "")
             versions = saved.checkpoint["channel_versions"]
             config = ours.put(config, saved.checkpoint, saved.metadata, versions)
@@ -154,28 +162,30 @@ def _parent(saved: CheckpointTuple) -> str | None:
     return saved.parent_config["configurable"]["checkpoint_id"] if saved.parent_config else None
 
 
-def _summed_up(saved: CheckpointTuple) -> tuple[str, str]:
+def _summed_up(saved: CheckpointTuple, types: set[type]) -> tuple[str, str]:
     """A checkpoint's name, and a digest of all that a saver returns for it."""
     content = saved.checkpoint, saved.metadata, _parent(saved), saved.pending_writes or []
-    return f"{_namespace(saved)}/{saved.checkpoint['id']}", digest(_plain(content))
+    return f"{_namespace(saved)}/{saved.checkpoint['id']}", digest(_plain(content, types))
 
 
-def _plain(value: Any) -> Any:
-    """JSON that is the same for equal values, in any process."""
+def _plain(value: Any, types: set[type]) -> Any:
+    """JSON that is the same for equal values, in any process. It adds their types to `types`."""
     if type(value) in SCALARS:
         return value
+    types.add(type(value))
+    plain = partial(_plain, types=types)
     if type(value) is dict and (message := as_message(value)):
         # Our saver keeps what such a dict means, which it may spell differently.
-        return [sorted(value), _plain(list(message.model_dump().values()))]
+        return [sorted(value), plain(list(message.model_dump().values()))]
     if isinstance(value, Mapping):
-        return {key if type(key) is str else repr(key): _plain(each) for key, each in value.items()}
+        return {key if type(key) is str else repr(key): plain(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_plain, value))
+        return list(map(plain, value))
     if isinstance(value, set | frozenset):
-        return sorted(map(digest, map(_plain, value)))
+        return sorted(map(digest, map(plain, value)))
     if isinstance(value, BaseModel):
-        return [type(value).__name__, _plain(value.__dict__), _plain(value.model_extra or {})]
+        return [type(value).__name__, plain(value.__dict__), plain(value.model_extra or {})]
     if dataclasses.is_dataclass(value):
         fields = [getattr(value, field.name) for field in dataclasses.fields(value)]
-        return [type(value).__name__, _plain(fields)]
+        return [type(value).__name__, plain(fields)]
     return repr(value)

@@ -26,42 +26,54 @@ class Taken:
     """Neighbours in a list are taken together, and their path ends in the first one's position.
     A message in the form of a dict stays in place, and only the keys listed last are blanked."""
     calls: list[tuple[Path, int]]
+    objects: list[tuple[Path, str, str]]
+    """The module and class of each object that became a dict of its fields, innermost first."""
 
     def __len__(self) -> int:
         return len(self.messages) + len(self.calls)
 
 
 def take_messages(
-    value: Any, callers: Callable[[dict[str, Any]], list[int]], *, dicts: bool
+    value: Any, callers: Callable[[dict[str, Any]], list[int]], *, dicts: bool, objects: bool
 ) -> tuple[Any, Taken]:
     """The value without its messages, and those. The original is left as it is.
 
-    `callers` gives the numbers of the stored messages that made a tool call.
+    `callers` gives the numbers of the stored messages that made a tool call. With `dicts`, messages
+    are taken in that form too. With `objects`, they are also taken out of the user's own classes.
     """
-    taken = Taken([], [])
+    taken = Taken([], [], [])
 
-    def without(value: Any, path: Path, validated: bool) -> Any:
+    def without(value: Any, path: Path) -> Any:
         if type(value) in SCALARS or type(value) is RemoveMessage:
             return value
         if is_message(value):
-            if validated:  # a Pydantic model would refuse None in the message's place
-                return value
             taken.messages.append((path, [value], None))
             return None
         if type(value) in (list, tuple):
-            return without_in_list(value, path, validated)
+            return without_in_list(value, path)
         if dicts and type(value) is dict and (message := as_message(value)):
             blank = blanks(value, message)
             taken.messages.append((path, [message], list(blank)))
             return value | blank
-        if type(value) is dict and is_call(value) and not validated and (made := callers(value)):
+        if type(value) is dict and is_call(value) and (made := callers(value)):
             taken.calls.append((path, made[0]))
             return value | {"args": {}}
-        before, validated = len(taken), validated or isinstance(value, BaseModel)
-        rest = {key: without(each, [*path, key], validated) for key, each in _children(value)}
-        return _changed(value, rest) if len(taken) > before else value
+        kind = type(value)
+        is_users = not isinstance(value, dict) and not kind.__module__.startswith("langgraph.")
+        if is_users and not objects:
+            return value
+        changed = {}
+        for key, child in _children(value):
+            before, rest = len(taken), without(child, [*path, key])
+            if len(taken) > before:
+                changed[key] = rest
+        if changed and is_users:
+            # Its validators must not see it without its messages, so it is built after they return.
+            taken.objects.append((path, kind.__module__, kind.__name__))
+            return _fields(value, changed)
+        return _changed(value, changed) if changed else value
 
-    def without_in_list(items: Any, path: Path, validated: bool) -> Any:
+    def without_in_list(items: Any, path: Path) -> Any:
         kinds = set(map(type, items))
         if kinds <= SCALARS:
             return items
@@ -72,11 +84,11 @@ def take_messages(
                 taken.messages.append(([*path, position], neighbours, None))
             else:
                 numbered = enumerate(neighbours, position)
-                rest += [without(each, [*path, at], validated) for at, each in numbered]
+                rest += [without(each, [*path, at]) for at, each in numbered]
             position += len(neighbours)
         return rest
 
-    return without(value, [], False), taken
+    return without(value, []), taken
 
 
 def put_back(value: Any, path: Path, messages: list[BaseMessage]) -> Any:
@@ -116,11 +128,17 @@ def _children(value: Any) -> Iterable[tuple[Any, Any]]:
     return ()
 
 
+def _fields(value: Any, changed: dict[str, Any]) -> dict[str, Any]:
+    """An object's fields as LangGraph would store them, but for the changed ones."""
+    same = {name: each for name, each in _children(value) if name not in changed}
+    if same and isinstance(value, BaseModel):
+        same = value.model_dump(include=set(same))
+    return same | changed
+
+
 def _changed(value: Any, children: Mapping[Any, Any]) -> Any:
     if isinstance(value, dict):
         return {**value, **children}
-    if isinstance(value, BaseModel):
-        return value.model_copy(update=children)
     if isinstance(value, tuple):
         return value._replace(**children)  # type: ignore[attr-defined]
     changed = copy(value)

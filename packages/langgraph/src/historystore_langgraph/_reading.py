@@ -27,7 +27,7 @@ from ._layout import (
 )
 from ._messages import Stored
 from ._nesting import put_back, updated
-from ._serde import copy_json, unpack
+from ._serde import build_object, copy_json, unpack
 from ._spans import spans_of
 from ._thread import Thread
 
@@ -165,4 +165,6 @@ class Reader:
         for path, number in value.calls:
             fill = partial(with_arguments, message=stored[number].build(serde))
             built = updated(built, path, fill)
+        for path, module, name in value.objects:
+            built = updated(built, path, partial(build_object, serde, module, name))
         return built

@@ -7,6 +7,7 @@ therefore lives and dies with it, whatever happens to the saver's cache.
 
 from __future__ import annotations
 
+import warnings
 from secrets import token_hex
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
@@ -90,6 +91,18 @@ def run_of(config: RunnableConfig, key: hs.Key) -> Run | None:
     """None if a program is calling the saver itself."""
     run: Run | None = config["configurable"].get(_CONFIG_KEY)
     return run if run and run.key == key else None
+
+
+def warn_if_lost(config: RunnableConfig) -> None:
+    """For a checkpoint that came with no run. Only a graph's config has these keys."""
+    if "recursion_limit" in config or "callbacks" in config:
+        warnings.warn(
+            "HistoryStoreSaver cannot tell which run this checkpoint is from, so two runs at once "
+            "could lose a turn. If you wrap the saver, give get_tuple the config itself and not a "
+            "copy. Otherwise upgrade historystore-langgraph.",
+            RuntimeWarning,
+            stacklevel=1,
+        )
 
 
 def _control(config: RunnableConfig) -> RunControl | None:

@@ -30,7 +30,7 @@ from . import _upkeep as upkeep
 from ._layout import ROOT, SCHEMA, Saved
 from ._reading import Reader
 from ._requests import Put, PutWrites
-from ._runs import Run, run_of, start_or_join
+from ._runs import Run, run_of, start_or_join, warn_if_lost
 from ._serde import DataSerializer, default_serde
 from ._thread import Thread, Threads
 from ._tuples import as_tuple, config_of, delta_history, is_visible
@@ -186,7 +186,7 @@ class HistoryStoreSaver(BaseCheckpointSaver[Any]):
         return self._scope.key(str(thread_id))  # LangGraph takes numbers and UUIDs too
 
     def _meet_caller(self) -> None:
-        """Call it before the work may move to another of Python's threads."""
+        """Let the serializer find the calling graph, while that is still on this call stack."""
         if isinstance(self.serde, DataSerializer):
             self.serde.meet_caller()
 
@@ -269,6 +269,8 @@ class HistoryStoreSaver(BaseCheckpointSaver[Any]):
         thread_id, namespace, id = _thread_id(config), _namespace(config), checkpoint["id"]
         parent, metadata = get_checkpoint_id(config), get_checkpoint_metadata(config, metadata)
         run = run_of(config, key := self._key(thread_id))
+        if run is None and namespace == ROOT:
+            warn_if_lost(config)
         put = Put(namespace, id, run, parent or None, checkpoint, metadata, new_versions)
         await self._writer.save(key, put, self.serde, loop)
         return config_of(thread_id, namespace, id)

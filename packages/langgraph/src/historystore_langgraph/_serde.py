@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 import ormsgpack
 from langgraph.checkpoint.serde.base import SerializerProtocol
-from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.checkpoint.serde.jsonplus import EXT_PYDANTIC_V2, JsonPlusSerializer
 from langgraph.pregel import Pregel
 
 from ._classes import calling_graph, data_class, declared_by, has_code
@@ -69,6 +69,20 @@ def classes_named_in(packed: bytes) -> list[tuple[str, str]]:
 
     visit(0, packed)
     return named
+
+
+def build_object(serde: SerializerProtocol, module: str, name: str, fields: Any) -> Any:
+    """The object with these fields, or the fields alone if the serializer will not build it."""
+    if not isinstance(serde, JsonPlusSerializer):
+        return fields
+    try:
+        kind, content = JsonPlusSerializer.dumps_typed(serde, (module, name, fields))
+    except ormsgpack.MsgpackEncodeError:  # such as a huge number, which the log does keep
+        return fields
+    if kind == "pickle":  # whoever turns on `pickle_fallback` lets stored data name any class
+        return (data_class(module, name) or dict)(**fields)
+    # This is how it stores a Pydantic model. It builds that from keywords, which suits them all.
+    return serde.loads_typed((kind, ormsgpack.packb(ormsgpack.Ext(EXT_PYDANTIC_V2, content))))
 
 
 def is_json(value: Any, depth: int = 50) -> bool:
