@@ -19,9 +19,8 @@ from typing import Any
 
 import historystore as hs
 from historystore._runtime.styles import maybe_await
-from tests import backends
 
-from . import corpus, frameworks
+from . import arenas, corpus, frameworks
 from .contenders import Turn
 from .frameworks import Start
 from .timing import Trial, duration, race, table
@@ -148,7 +147,7 @@ def main() -> None:
                 raise
             print(f"Leaving out {name}, since {missing.name} is not installed.")
     for backend in options.backend or _BACKENDS:
-        with backends.running(backend) as harness:
+        with arenas.server(backend) as harness:
             for framework in chosen:
                 rows += asyncio.run(measure(framework, backend, harness, data, options))
     header = [

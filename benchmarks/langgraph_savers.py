@@ -35,9 +35,8 @@ from langgraph.graph.message import _messages_delta_reducer
 
 import historystore as hs
 from historystore_langgraph import HistoryStoreSaver
-from tests import backends
 
-from . import corpus
+from . import arenas, corpus
 from .frameworks import TENANT, USER, server
 from .timing import duration, table
 
@@ -243,7 +242,7 @@ def main() -> None:
     corpus.add_data_option(parser)
     options = parser.parse_args()
     for backend in options.backend or names:
-        with backends.running(backend) as harness:
+        with arenas.server(backend) as harness:
             asyncio.run(measure(backend, harness.fresh_url(), options))
 
 
