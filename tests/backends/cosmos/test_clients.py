@@ -1,5 +1,6 @@
 """Stores over the user's own client, forks, and where the SDK connects."""
 
+import gc
 import multiprocessing
 import socket
 from contextlib import asynccontextmanager, contextmanager
@@ -82,6 +83,7 @@ def test_a_forked_child_shares_no_socket_with_its_parent(account, url, open_stor
 
 @pytest.mark.parametrize("after", [0, 8])
 def test_closing_during_calls_leaves_no_socket_open(account, store, after):
+    gc.collect()  # urllib3 keeps the sockets of the client that made the container until then
     close_during_appends(store, after)
     wait_until(lambda: not account.connections, "the sockets to close", seconds=10)
 
