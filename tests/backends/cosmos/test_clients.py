@@ -83,9 +83,12 @@ def test_a_forked_child_shares_no_socket_with_its_parent(account, url, open_stor
 
 @pytest.mark.parametrize("after", [0, 8])
 def test_closing_during_calls_leaves_no_socket_open(account, store, after):
-    gc.collect()  # urllib3 keeps the sockets of the client that made the container until then
+    def all_closed():
+        gc.collect()  # urllib3 closes a closed client's sockets only when its pool is collected
+        return not account.connections
+
     close_during_appends(store, after)
-    wait_until(lambda: not account.connections, "the sockets to close", seconds=10)
+    wait_until(all_closed, "the sockets to close", seconds=10)
 
 
 def test_nothing_but_the_account_is_contacted(url, connect, monkeypatch):
