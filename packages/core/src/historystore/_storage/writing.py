@@ -15,7 +15,7 @@ from ..driver import STATE_SLOT, Append, Change, Commit, Query, StoredHead, blan
 from ..errors import DamagedError, HistoryStoreError, UnavailableError
 from ..models import EMPTY
 from . import archive, bundling, tokens
-from .cache import edge_of
+from .cache import View, edge_of
 from .drafts import Draft
 from .engine import Engine
 from .guard import VACANT, decode_guard
@@ -54,6 +54,7 @@ class _Write:
         "_bundling",
         "_declined_guard",
         "_draft",
+        "_earlier_tries",
         "_engine",
         "_lost",
         "attempts",
@@ -64,14 +65,17 @@ class _Write:
         self._append = _as_append(engine, draft)
         self._bundling = bundling.due(engine, draft.key, draft.count if draft.start is None else 0)
         self._declined_guard: bytes | None = None
+        self._earlier_tries: dict[str, Append] = {}
+        """By their revisions. One of them may still reach the backend."""
         self._lost = tokens.LostReplies()
         self.attempts = Attempts(engine.hot)
 
     async def try_without_reading(self) -> StoredHead | None:
         engine, draft = self._engine, self._draft
         if draft.is_plain_append and not self._bundling:
-            guard = self._likely_guard()
-            return None if guard is None else await self._send_append(guard)
+            known = engine.cache.get(draft.key)
+            guard = self._likely_guard(known)
+            return None if guard is None else await self._send_append(guard, exists=bool(known))
         if draft.start is not None or not (
             moment := Moment.cached(engine, draft.key, self._query())
         ):
@@ -102,7 +106,8 @@ class _Write:
         if (snapshot := moment.snapshot) is None:
             return None
         draft, hot = self._draft, self._engine.hot
-        if (head := tokens.replay(draft.key, snapshot, self._append, draft.identity)) is None:
+        append = self._earlier_tries.get(snapshot.head.revision, self._append)
+        if (head := tokens.replay(draft.key, snapshot, append, draft.identity)) is None:
             self._lost.check_not_forgotten(draft.key, snapshot, draft.time)
         elif draft.start is not None or draft.companions:
             # The try that was applied may have been cut short before the messages or slots that
@@ -113,13 +118,14 @@ class _Write:
 
     async def apply(self, base: StoredHead | None, moment: Moment) -> StoredHead | None:
         draft, snapshot = self._draft, moment.snapshot
+        self._take_new_revision()
         head = snapshot.head if snapshot else blank_head(self._append.revision, draft.time, VACANT)
         guard = admit(self._engine, draft, head)
         if draft.ttl:
             await archive.before_new_ttl(self._engine, draft.key, head, draft.ttl)
         again = self._to_bundle(head)
         if draft.is_plain_append and not again and guard == head.guard != self._declined_guard:
-            return await self._send_append(guard)
+            return await self._send_append(guard, exists=True)
         with suppress(Changed):
             change, chunks = await plan(moment, draft, self._under(guard), head, again)
             if base and not snapshot:
@@ -129,13 +135,25 @@ class _Write:
         await self.attempts.lost()
         return None
 
+    def _take_new_revision(self) -> None:
+        """An earlier try may have been applied, read, and then deleted with its conversation.
+
+        If this try had the same revision, that reader would take its cached messages for current.
+        """
+        append, random = self._append, os.urandom(RANDOM_BYTES)
+        _, note = tokens.issue(random, self._draft.time, self._draft.identity)
+        self._earlier_tries[append.revision] = append
+        self._append = replace(append, revision=as_text(random), note=note)
+
     def _to_bundle(self, head: StoredHead) -> Sequence[Chunk]:
         return self._bundling.chunks if self._bundling and self._bundling.tag == head.tag else ()
 
-    async def _send_append(self, guard: bytes) -> StoredHead | None:
-        draft, append = self._draft, self._under(guard)
+    async def _send_append(self, guard: bytes, *, exists: bool) -> StoredHead | None:
+        # A client library may send the call again after a delete. That must not start the
+        # conversation afresh under the revision that the deleted one had.
+        draft, append = self._draft, self._under(guard) if exists else self._append
         driver, send = self._engine.hot.driver, self.attempts.send
-        if draft.first_ttl and append is self._append and not (append.ttl or append.expected):
+        if draft.first_ttl and not (exists or append.ttl or append.expected):
             done = await send(driver.append_or_start, draft.key, append, draft.first_ttl)
         else:
             done = await send(driver.append, draft.key, append)
@@ -183,10 +201,9 @@ class _Write:
         self._engine.cache.advance(self._draft.key, previous_tag, head, slots, chunks, edge)
         return head
 
-    def _likely_guard(self) -> bytes | None:
+    def _likely_guard(self, known: View | None) -> bytes | None:
         """The guard that the conversation probably has, if this write may go ahead under it."""
         engine = self._engine
-        known = engine.cache.get(self._draft.key)
         guard = known.head.guard if known else engine.usual_guard
         if guard == engine.usual_guard and not engine.leases:
             return guard
@@ -196,8 +213,7 @@ class _Write:
         return None
 
     def _under(self, guard: bytes) -> Append:
-        append = self._append
-        return append if guard == append.guard else replace(append, guard=guard, may_create=False)
+        return replace(self._append, guard=guard, may_create=False)
 
     def _query(self) -> Query:
         draft = self._draft
