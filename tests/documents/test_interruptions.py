@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 import historystore as hs
 from tests.documents.items import KEY, TINY, Crash, Items, at_step, fill, open_store, said
+from tests.support.stores import found_in
 
 LARGE = [said("large", 20_000), *(said(f"n{number}", 30) for number in range(140))]
 STATE, SEALING, OTHER = said("state", 15_000), [said("sealing", 450)], said("other", 450)
@@ -233,3 +234,22 @@ def test_a_replace_removes_the_copy_that_a_crashed_write_left_of_its_messages():
     assert sum(b"marker" in value for value in items.raw()) == 2
     open_store(items).replace(KEY, [], start=0, expected=hs.ANY)
     assert not any(b"marker" in value for value in items.raw())
+
+
+@pytest.mark.parametrize("removal", ["delete", "replace"])
+def test_a_writer_that_has_been_away_does_not_store_again_what_was_removed(removal, monkeypatch):
+    items, clock, stored = Items(), [0.0], []
+    monkeypatch.setattr("historystore.documents._memo.monotonic", lambda: clock[0])
+    writer = open_store(items, before=lambda _: stored.extend(items.raw()))
+    writer.append(KEY, [{"text": "secret"}])
+    if removal == "delete":
+        open_store(items).delete(KEY)
+    else:
+        open_store(items).replace(KEY, [], start=0, expected=hs.ANY)
+    clock[0] += 60
+    stored.clear()
+    for message in (sealing := [said("sealing", 450), said("sealing", 450)]):
+        writer.append(KEY, [message])
+    assert contents(items) == (sealing, None)
+    assert "put_part" in writer.driver.steps
+    assert not found_in(stored, "secret")

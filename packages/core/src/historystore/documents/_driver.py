@@ -191,6 +191,10 @@ class DocumentDriver(ItemStore[Place]):
             return None
         etag, parts = item.etag, stage.outstanding(manifest)
         if not stage.fit_batch(parts):
+            # Parts are stored whether or not the write succeeds, and may repeat older messages.
+            # A writer that has been away must not store again what another has removed since.
+            if etag and not self._memo.is_recent(place) and (await self._load(place)).etag != etag:
+                return None
             if etag is None:  # parts need an epoch, so that a sweep can tell their writer
                 placeholder = HeadItem(None, None, Manifest(manifest.epoch))
                 if not (held := await self._put(place, placeholder)):
