@@ -197,3 +197,24 @@ async def test_two_classes_from_one_body(store):
     assert list(sync.keys()) == [each async for each in asynchronous.keys()] == [KEY]  # noqa: SIM118
     assert [inspect.iscoroutinefunction(each.count) for each in (Sync, Async)] == [False, True]
     assert Sync.count.__doc__ == "Count."
+
+
+def test_two_etags_tell_whether_messages_were_changed_between_them():
+    store, etags = hs.open("memory://"), [hs.EMPTY]
+
+    def rewritten_by(head):
+        etags.append(head.etag if head else hs.EMPTY)
+        return adapting.rewritten_between(*etags[-2:])
+
+    assert not rewritten_by(None)
+    assert not rewritten_by(store.append(KEY, said("a", "b")))
+    assert not rewritten_by(store.compact(KEY, said("gist"), expected=hs.ANY))
+    assert not rewritten_by(store.update(KEY, metadata={"title": "x"}))
+    assert adapting.rewritten_between(etags[-1], etags[2])  # as after a backend's rollback
+    assert rewritten_by(store.edit(KEY, 0, *said("c"), expected=hs.ANY))
+    assert not rewritten_by(store.append(KEY, said("d")))
+    assert adapting.rewritten_between(hs.EMPTY, etags[-1])
+    assert rewritten_by(store.replace(KEY, said("e", "f"), start=3, expected=hs.ANY))
+    store.delete(KEY)
+    assert adapting.rewritten_between(etags[-1], hs.EMPTY)
+    assert rewritten_by(store.append(KEY, said(*"ghijkl")))

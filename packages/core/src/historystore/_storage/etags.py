@@ -33,11 +33,25 @@ def unchanged_messages(etag: str, head: StoredHead) -> int:
 
 def same_conversation(first: str, second: str) -> bool:
     """Whether two etags are of one conversation, with no deletion between them."""
-    return EMPTY not in (first, second) and _origin_in(first) == _origin_in(second)
+    return EMPTY not in (first, second) and _course_in(first)[0] == _course_in(second)[0]
 
 
-def _origin_in(etag: str) -> str:
-    return etag.rpartition("~")[0].rpartition(".")[2]
+def rewritten_between(earlier: str, later: str) -> bool:
+    """Whether a replace, an edit or a deletion came between two etags of one key."""
+    if earlier == EMPTY:
+        return bool(_course_in(later)[1])
+    # A log that is shorter on the same course has been rolled back by its backend.
+    return _course_in(earlier) != _course_in(later) or _count_in(later) < _count_in(earlier)
+
+
+def _count_in(etag: str) -> int:
+    return int(etag.rpartition(".")[2])
+
+
+def _course_in(etag: str) -> tuple[str, str]:
+    """The conversation's origin and its last cut, either of which may be empty."""
+    before, _, after = etag.rpartition("~")
+    return (before.rpartition(".")[2], after.partition(".")[0]) if before else ("", "")
 
 
 def check_etag(name: str, etag: object) -> None:

@@ -6,6 +6,7 @@ of store, from any thread or event loop. See docs/writing-an-adapter.md.
 """
 
 from .._base.lru import WeightedLru
+from .._storage.etags import rewritten_between
 from ._building import build_messages
 from ._continuation import Continuation
 from ._conversations import (
@@ -39,6 +40,7 @@ __all__ = [
     "operation",
     "pop",
     "retry_on_conflict",
+    "rewritten_between",
     "runtime",
     "sdk_schema",
     "stamped",
