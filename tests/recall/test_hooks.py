@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+from contextlib import suppress
 
 import agents
 import pydantic_ai
@@ -11,7 +12,8 @@ from agent_framework import Agent
 from agents.testing import ModelStep, ScriptedModel, assistant_message
 from agents.usage import Usage
 from langchain.agents import create_agent
-from langchain_core.language_models import BaseChatModel
+from langchain.agents.middleware import after_model, before_model
+from langchain_core.language_models import BaseChatModel, FakeListChatModel
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langgraph.checkpoint.memory import InMemorySaver
@@ -21,15 +23,18 @@ from openai.types.responses import (
     ResponseOutputText,
 )
 from pydantic_ai.conversation import Conversation
+from pydantic_ai.conversation_store import ConversationConflict
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart, UserPromptPart
 from pydantic_ai.models.function import FunctionModel
 
 import historystore as hs
 from historystore_agent_framework import HistoryStoreProvider
+from historystore_langgraph import HistoryStoreSaver
 from historystore_openai_agents import HistoryStoreSession
 from historystore_pydantic_ai import HistoryStoreConversationStore
 from historystore_recall import AsyncRecall, Recall
 from historystore_recall.agent_framework import RecallProvider
+from historystore_recall.hooks import Hook
 from historystore_recall.langchain import RecallMiddleware
 from historystore_recall.openai_agents import RecallFilter
 from historystore_recall.pydantic_ai import RecallCapability
@@ -243,6 +248,53 @@ async def test_a_failure_of_recall_never_costs_a_turn(framework, store, failure,
     assert "Could not search" in caplog.text
     assert "Could not remember" in caplog.text
     assert "hunter2" not in caplog.text
+
+
+@pytest.mark.parametrize("earlier", [0, 1])
+@pytest.mark.parametrize("removal", ["delete", "erase"])
+async def test_a_run_is_not_remembered_if_its_conversation_is_removed_meanwhile(
+    framework, store, removal, earlier, monkeypatch
+):
+    chat, other, quote = framework(store, AsyncRecall(store)), hs.Store(store.driver), Hook.quote
+
+    async def quote_and_remove(*args, **options):  # the last thing before the model's call
+        quotation = await quote(*args, **options)
+        other.delete(KEY) if removal == "delete" else other.erase_user(**ADA)
+        return quotation
+
+    for _ in range(earlier):
+        await chat.say(KEY, "Hello")
+    with monkeypatch.context() as patch, suppress(hs.ConflictError, ConversationConflict):
+        patch.setattr(Hook, "quote", quote_and_remove)
+        await chat.say(KEY, "hunter2")
+    assert await chat.recall.memories(**ADA) == []
+    await chat.say(KEY, "Again")
+    assert texts(await chat.recall.memories(**ADA)) == ["Again", "ok"]
+
+
+@pytest.mark.parametrize("earlier", [0, 1])
+@pytest.mark.parametrize("when", [before_model, after_model])
+def test_a_message_that_is_redacted_during_its_run_is_not_remembered(when, earlier, monkeypatch):
+    monkeypatch.setenv("LANGSMITH_TRACING", "false")
+    store = hs.open("memory://")
+    recall = Recall(store)
+
+    @when
+    def moderate(state, runtime):
+        for index, message in enumerate(store.load(KEY).messages):
+            if message["data"]["content"] == "hunter2":
+                message["data"]["content"] = "[redacted]"
+                store.edit(KEY, index, message, expected=hs.ANY)
+
+    agent = create_agent(
+        FakeListChatModel(responses=["ok"]),
+        middleware=[moderate, RecallMiddleware(recall, **ADA)],
+        checkpointer=HistoryStoreSaver(store, **ADA),
+    )
+    config = {"configurable": {"thread_id": KEY.conversation}}
+    for text in ["Hello"] * earlier + ["hunter2", "Again"]:
+        agent.invoke({"messages": said(text)}, config, durability="sync")
+    assert set(texts(recall.memories(**ADA))) - {"Hello"} == {"Again", "ok"}
 
 
 async def test_remembering_can_be_left_to_the_worker(framework, store):

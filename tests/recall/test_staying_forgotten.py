@@ -155,6 +155,25 @@ def test_what_is_said_again_after_it_was_forgotten_is_remembered():
         forget(store, SECRET)
 
 
+@pytest.mark.parametrize("compactions", [1, 2])
+def test_a_compaction_that_repeats_old_messages_brings_nothing_back(compactions):
+    store = hs.open("memory://")
+    recall = Recall(store)
+    store.append(KEY, said("tea", SECRET))
+    recall.catch_up()
+    forget(store, SECRET)
+    for _ in range(compactions):
+        store.compact(KEY, said("gist", SECRET), expected=hs.ANY)
+    recall.catch_up()
+    assert texts(recall.memories(**ADA)) == ["tea", "gist"]
+
+    store.compact(KEY, said("tea"), expected=hs.ANY)
+    store.append(KEY, said(SECRET))
+    recall.catch_up()
+    repeats = {each.text: each.repeats for each in recall.memories(**ADA)}
+    assert (repeats["tea"], repeats[SECRET]) == (1, 1)
+
+
 def test_an_edit_and_kept_items_change_just_their_own_memories():
     store = hs.open("memory://")
     recall = Recall(store)

@@ -4,6 +4,7 @@ import logging
 
 import pytest
 
+import historystore as hs
 from historystore_recall import AsyncRecall
 from tests.recall.support import ADA, KEY, OTHER, embed, texts
 
@@ -73,3 +74,18 @@ async def test_remembering_can_be_left_to_the_worker_or_done_by_events(adk, chat
     scope = {"app_name": KEY.tenant, "user_id": KEY.user}
     await memories.add_events_to_memory(**scope, events=[adk.event("two")])
     assert sorted(texts(await recall.memories(**ADA))) == ["ok", "one", "two"]
+
+
+async def test_a_session_that_was_read_before_an_edit_adds_nothing_that_it_redacted(
+    adk, service, chat_with, store
+):
+    await adk.Chat(service, KEY).say("hunter2")
+    session = await service.get_session(
+        app_name=KEY.tenant, user_id=KEY.user, session_id=KEY.conversation
+    )
+    [message, _] = (await store.load(KEY)).messages
+    message["content"]["parts"] = [{"text": "[redacted]"}]
+    await store.edit(KEY, 0, message, expected=hs.ANY)
+    recall = AsyncRecall(store)
+    await chat_with(recall, KEY).runner.memory_service.add_session_to_memory(session)
+    assert texts(await recall.memories(**ADA)) == ["ok"]

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from historystore import InvalidInputError, Item, Key
-from historystore.adapting import AnyStore, retry_on_conflict, runtime, stamped
+from historystore import EMPTY, InvalidInputError, Key
+from historystore.adapting import AnyStore, retry_on_conflict, rewritten_between, runtime, stamped
 from historystore.derived import DerivedLog
 from historystore.driverkit import WeightedLru
 
@@ -56,6 +56,11 @@ class Engine:
             weight = min(len(catalog.positions) + _EMPTY_CATALOG_WEIGHT, self._capacity)
             self._catalogs.put(scope, catalog, weight)
             return catalog
+
+    def cached_at(self, tenant: str, user: str, cursor: str | None) -> Catalog | None:
+        """The cached catalog, if it is still at `cursor`. The store may have moved on."""
+        catalog = self._catalogs.get((tenant, user))
+        return catalog if catalog and catalog.cursor == cursor else None
 
     def _advance(self, catalog: Catalog, after: str | None, log: DerivedLog) -> bool:
         """Bring a catalog up to `log`. False means that the log must be read again."""
@@ -104,13 +109,13 @@ class Engine:
         await self.store.derive(catalog.tenant, catalog.user, added, **options)
         return edit
 
-    async def rewritten(self, key: Key, etag: str) -> list[Item] | None:
-        """All of a conversation if messages were dropped or changed since `etag`, or else None.
+    async def etag(self, key: Key) -> str:
+        head = await self.store.head(key)
+        return head.etag if head else EMPTY
 
-        The conversation must have had messages at `etag`.
-        """
-        changes = await self.store.changes(key, since=etag)
-        return None if changes is None or changes.start else list(changes.items)
+    async def is_rewritten(self, key: Key, since: str) -> bool:
+        """Whether any of a conversation's messages were dropped or changed since that etag."""
+        return rewritten_between(since, await self.etag(key))
 
     async def embed(self, texts: Sequence[str]) -> Floats | None:
         """Unit vectors for some texts, or None if there is nothing to embed them with."""

@@ -1,17 +1,17 @@
 """Store notes that took a while to prepare, but not those whose source was removed meanwhile.
 
-The store purges only what is in the log, and a note that waits for `embed` or `extract` is not
-there yet. So before the wait its conversation gets a bookmark, which a delete, a clear or an erase
-takes away. A replace leaves the bookmark but changes the log, and the writer then looks at the
-conversation again.
+The store purges only what is in the log, and a note that waits for `embed`, for `extract` or for
+the end of an agent's run is not there yet. So before the wait its conversation gets a bookmark,
+which a delete, a clear or an erase takes away. A replace leaves the bookmark but changes the log,
+and the writer then looks at the conversation again.
 """
 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from historystore import Head, Key
+from historystore import EMPTY, Key
 from historystore.adapting import retry_on_conflict
 from historystore.derived import fingerprint, strings
 
@@ -27,15 +27,19 @@ async def store_prepared(
     source: str | None,
     prepare: Callable[[], Awaitable[Notes]],
     plan: Callable[[Catalog, Notes], Edit],
+    began: Before | None = None,
 ) -> Notes:
-    """Prepare notes, write what `plan` makes of those that may still be stored, and return them."""
-    if engine.settings.embed is None and engine.settings.extract is None:
+    """Prepare notes, write what `plan` makes of those that may still be stored, and return them.
+
+    Give `began` if the wait has begun already.
+    """
+    if began is None and engine.settings.embed is None and engine.settings.extract is None:
         notes = await prepare()  # this waits for nothing
         await engine.update(tenant, user, lambda catalog: plan(catalog, notes))
         return notes
-    before = await _Before.take(engine, tenant, user, source)
+    before = began or await Before.take(engine, tenant, user, source)
     notes = kept = await prepare()
-    first_try: Catalog | None = before.catalog
+    first_try = engine.cached_at(tenant, user, before.cursor)
 
     async def attempt() -> None:
         nonlocal first_try
@@ -56,17 +60,17 @@ async def store_prepared(
 
 
 @dataclass(frozen=True)
-class _Before:
+class Before:
     """The log and the source as they were before the wait."""
 
-    catalog: Catalog
     cursor: str | None
     length: int
     bookmark: str
-    head: Head | None
+    key: Key | None
+    etag: str
 
     @classmethod
-    async def take(cls, engine: Engine, tenant: str, user: str, source: str | None) -> _Before:
+    async def take(cls, engine: Engine, tenant: str, user: str, source: str | None) -> Before:
         def add_bookmark(catalog: Catalog) -> Edit:
             return Edit([] if source in catalog.bookmarks else [Entry(Bookmark.first(), source)])
 
@@ -78,17 +82,20 @@ class _Before:
             await engine.update(tenant, user, add_bookmark)
             catalog = await engine.catalog(tenant, user)
         cursor, length, bookmark = await engine.use(catalog, position)
-        head = None if source is None else await engine.store.head(Key(tenant, user, source))
+        key = None if source is None else Key(tenant, user, source)
+        etag = await engine.etag(key) if key else EMPTY
         # With no bookmark, a removal has taken it already, and no id matches "".
-        return cls(catalog, cursor, length, bookmark.id if bookmark else "", head)
+        return cls(cursor, length, bookmark.id if bookmark else "", key, etag)
+
+    def for_appended(self) -> Before:
+        """For messages that were read from the source at any time, so that any rewrite counts."""
+        return replace(self, cursor=None, etag=EMPTY)
 
     async def strings_if_rewritten(self, engine: Engine) -> Set[str] | None:
         """The fingerprints of all that the source holds, if it has lost any message since."""
-        if self.head is None or not self.head.message_count:
+        if self.key is None or not await engine.is_rewritten(self.key, self.etag):
             return None
-        if (items := await engine.rewritten(self.head.key, self.head.etag)) is None:
-            return None
-        return set(map(fingerprint, strings([item.message for item in items])))
+        return set(map(fingerprint, strings((await engine.store.load(self.key)).messages)))
 
     def is_removed(self, catalog: Catalog, note: Entry[Note], held: Set[str] | None) -> bool:
         return (

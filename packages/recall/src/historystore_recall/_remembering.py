@@ -15,7 +15,7 @@ from historystore.derived import cite
 from . import _facts as facts
 from ._catalog import Catalog
 from ._engine import Edit, Engine
-from ._pending import store_prepared
+from ._pending import Before, store_prepared
 from ._prompt import PREAMBLE
 from ._records import Entry, Note, Notes, new_id, to_seconds
 from ._settings import Labels, Settings, seconds
@@ -37,6 +37,23 @@ async def remember(
     It is all or nothing, and returns the ids of the messages' memories. Those that are
     deleted, erased or forgotten while it waits for `embed` or `extract` are left out.
     """
+    return await remember_since(
+        engine, None, key, messages, agent, application, at, ttl, idempotency_key
+    )
+
+
+async def remember_since(
+    engine: Engine,
+    began: Before | None,
+    key: Key,
+    messages: Messages,
+    agent: str | None,
+    application: str | None,
+    at: datetime | None = None,
+    ttl: Ttl = UNSET,
+    idempotency_key: str | None = None,
+) -> list[str]:
+    """As `remember`, and also leave out what has been removed since `began`."""
     if not isinstance(key, Key):
         raise InvalidInputError("The key must be hs.Key(tenant, user, conversation).")
     check_messages(messages)
@@ -55,7 +72,7 @@ async def remember(
         is_retry = any(note.record.id in catalog.positions for note in notes)
         return Edit([] if is_retry else facts.superseding(catalog, prepared))
 
-    stored = await store_prepared(engine, *key, prepare, plan)
+    stored = await store_prepared(engine, *key, prepare, plan, began)
     return [entry.record.id for entry in stored if entry.record.subject is None]
 
 

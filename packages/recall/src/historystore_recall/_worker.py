@@ -20,6 +20,7 @@ from historystore.driverkit import Runtime
 
 from . import _facts as facts
 from ._catalog import Catalog
+from ._copies import Copies
 from ._engine import Edit, Engine
 from ._log import log, reason
 from ._records import Bookmark, Entry, Note, Notes, new_id, without
@@ -45,7 +46,7 @@ async def catch_up(
 class _Batch:
     notes: Notes = field(default_factory=list)
     copies: set[str] = field(default_factory=set)
-    """The ids of notes whose messages were rewritten or forked, and may be older than they say."""
+    """The ids of notes whose messages may be copies, and so older than they say."""
 
     def is_forgotten(self, catalog: Catalog, entry: Entry[Note]) -> bool:
         """Whether the note was forgotten after it was said, in this conversation or another."""
@@ -144,34 +145,34 @@ class Worker:
         if start and mark.etag != head.etag and not await self._has_only_grown(head.key, mark):
             start, reread_until = 0, head.message_count
         batch, reached = _Batch(), replace(mark, id=new_id(), etag=head.etag)
+        copies = await Copies.find(self._engine.store, head, reread_until)
         while start < head.message_count and len(batch.notes) < _BATCH:
             limit = min(_BATCH, head.message_count - start)
             after = str(start - 1) if start else None
             page = await self._engine.store.page(head.key, limit=limit, after=after)
             if not page.items:  # they were dropped since `head`, or are skipped as unreadable
                 return batch, replace(reached, index=head.message_count - 1)
-            await self._engine.use(catalog, self._add_notes, head, page.items, reread_until, batch)
+            await self._engine.use(catalog, self._add_notes, head, page.items, copies, batch)
             last, start = page.items[-1], page.items[-1].index + 1
             time = last.created_at.timestamp()
             reached = Bookmark(new_id(), last.index, last.version, time, reread_until, head.etag)
         return batch, reached
 
     async def _has_only_grown(self, key: Key, mark: Bookmark) -> bool:
-        return bool(mark.etag) and await self._engine.rewritten(key, mark.etag) is None
+        return bool(mark.etag) and not await self._engine.is_rewritten(key, mark.etag)
 
     def _add_notes(
-        self, catalog: Catalog, head: Head, items: list[Item], reread_until: int, batch: _Batch
+        self, catalog: Catalog, head: Head, items: list[Item], copies: Copies, batch: _Batch
     ) -> None:
         """Add notes for the messages that have not been remembered, inline or before a rewrite."""
         settings = self._engine.settings
         labels = self._labels._replace(conversation=head.key.conversation)
-        copied_until = max(reread_until, _inherited(head))
         for item in items:
             blank = blank_note(settings, labels, item.created_at, UNSET)
             if note := note_of(settings, blank, item.message):
-                if item.index < copied_until:
+                if copies.may_be_older(item):
                     batch.copies.add(note.record.id)
-                said = -math.inf if item.index < reread_until else note.record.time
+                said = -math.inf if copies.may_be_remembered(item) else note.record.time
                 remembered = any(time >= said for time in catalog.times_remembered(note))
                 if not remembered and not batch.is_forgotten(catalog, note):
                     batch.notes.append(note)
@@ -194,7 +195,7 @@ class Worker:
             # A removal after the check below changes the log. So the write either loses to it,
             # or comes before its purge.
             cursor = catalog.cursor
-            if await engine.rewritten(key, head.etag) is not None:
+            if await engine.is_rewritten(key, head.etag):
                 return False
             return bool((await engine.write(catalog, plan, cursor)).added)
 
@@ -203,11 +204,3 @@ class Worker:
 
 def _is_at_end(mark: Bookmark | None, head: Head) -> bool:
     return mark is not None and mark.etag == head.etag and mark.index + 1 >= head.message_count
-
-
-def _inherited(head: Head) -> int:
-    """How many messages a fork took from its parent."""
-    match head.metadata.get("parent"):
-        case {"at": int(count)}:
-            return count
-    return 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from secrets import token_hex
 from typing import Any, Literal, Unpack
 
 from agent_framework import (
@@ -54,6 +55,8 @@ class RecallProvider(ContextProvider):
         state: dict[str, Any],
     ) -> None:
         scope = self._scope(session)
+        context.metadata[self.source_id] = run = token_hex(6)
+        await self._hook.begin(Key(**scope, conversation=session.session_id), run)
         if self.mode == "tool":
             context.extend_tools(self.source_id, [self._tool(scope)])
         elif query := _question(context.input_messages):
@@ -71,7 +74,8 @@ class RecallProvider(ContextProvider):
     ) -> None:
         key = Key(**self._scope(session), conversation=session.session_id)
         said = [*context.input_messages, *(context.response.messages if context.response else ())]
-        await self._hook.remember(key, lambda: [each.to_dict() for each in said])
+        run = context.metadata.get(self.source_id)
+        await self._hook.remember(key, lambda: [each.to_dict() for each in said], run)
 
     def _scope(self, session: AgentSession) -> dict[str, str]:
         of_session, scope = session.state.get(_HISTORY_SOURCE) or {}, {}

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Hashable, Sequence
 from contextlib import asynccontextmanager, nullcontext
 from functools import partial
 from typing import Any, TypeAlias, TypedDict
 
 from historystore import Duration, InvalidInputError, Key, Messages
-from historystore.adapting import runtime
+from historystore.adapting import WeightedLru, runtime
 from historystore.checks import check_count, check_duration
 from historystore.driverkit import ASYNCIO
 
@@ -17,6 +17,7 @@ from . import _remembering, _searching
 from ._fronts import AsyncRecall, Recall
 from ._log import log, reason
 from ._models import Hit
+from ._pending import Before
 from ._prompt import MAX_TOKENS, render
 from ._settings import Labels
 
@@ -26,6 +27,7 @@ AnyRecall: TypeAlias = Recall | AsyncRecall
 Remember: TypeAlias = Callable[[Messages], Awaitable[object]]
 
 _SPARE_HITS = 10
+_RUNS_REMEMBERED = 10_000  # a run that fails never says that it has ended
 
 
 class HookOptions(TypedDict, total=False):
@@ -67,6 +69,16 @@ class Hook:
         self._max_tokens = check_count("max_tokens", max_tokens)
         self._labels: dict[str, Any] = {"agent": agent, "application": application}
         self._timeout = check_duration("timeout", timeout) / 1e6
+        self._runs = WeightedLru[tuple[Key, Hashable], Before](_RUNS_REMEMBERED)
+
+    async def begin(self, key: Key, run: Hashable) -> None:
+        """Note that a run has begun, so that `remember` leaves out what is removed from now on.
+
+        `run` is any name for it. Calling this again for the same run changes nothing.
+        """
+        if self._remembers and self._runs.get((key, run)) is None:
+            async with self._at_no_cost_to_the_run(f"begin a run of conversation {key}"):
+                self._runs.put((key, run), await Before.take(self._engine, *key))
 
     async def search(
         self, query: str, in_view: Collection[str] = (), *, tenant: str, user: str
@@ -87,18 +99,35 @@ class Hook:
         rendered = render(hits, max_tokens=self._max_tokens)
         return rendered[0]["content"] if rendered else None
 
-    async def remember(self, key: Key, said: Callable[[], Messages]) -> None:
-        """Remember `said()`. It is a function so that a failure to serialize is only logged too."""
-        await self.remember_with(key, lambda remember: remember(said()))
+    async def remember(self, key: Key, said: Callable[[], Messages], run: Hashable = None) -> None:
+        """Remember `said()` at the end of the `run` that was named to `begin`.
+
+        It is a function so that a failure to serialize is only logged too.
+        """
+        began = self._runs.get((key, run))
+        self._runs.drop((key, run))
+        await self._try_to_remember(key, lambda: self._remember(key, said(), began))
 
     async def remember_with(self, key: Key, work: Callable[[Remember], Awaitable[object]]) -> None:
-        """Await `work(remember)`, for a hook that has more to do, such as to note how far it got.
+        """Await `work(remember)`, for a framework that hands over messages once they are stored.
 
-        `remember(messages)` raises if it fails. A failure of `work` is only logged.
+        `remember(messages)` leaves out any that a replace or an edit has taken from the
+        conversation, and raises if it fails. A failure of `work` is only logged.
         """
+
+        async def remember(messages: Messages) -> None:
+            began = await Before.take(self._engine, *key)
+            await self._remember(key, messages, began.for_appended())
+
+        await self._try_to_remember(key, partial(work, remember))
+
+    async def _remember(self, key: Key, messages: Messages, began: Before | None) -> None:
+        await _remembering.remember_since(self._engine, began, key, messages, **self._labels)
+
+    async def _try_to_remember(self, key: Key, work: Callable[[], Awaitable[object]]) -> None:
         if self._remembers:
             async with self._at_no_cost_to_the_run(f"remember a run of conversation {key}"):
-                await work(partial(_remembering.remember, self._engine, key, **self._labels))
+                await work()
 
     @asynccontextmanager
     async def _at_no_cost_to_the_run(self, task: str) -> AsyncIterator[None]:

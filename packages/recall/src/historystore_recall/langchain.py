@@ -36,6 +36,12 @@ class RecallMiddleware(AgentMiddleware[AgentState[Any], Any]):
         super().__init__()
         self._hook, self._scope = Hook(recall, **options), Scope(tenant, user, key_for)
 
+    def before_agent(self, state: AgentState[Any], runtime: Runtime[Any]) -> None:
+        blocking(self.abefore_agent)(state, runtime)
+
+    async def abefore_agent(self, state: AgentState[Any], runtime: Runtime[Any]) -> None:
+        await self._hook.begin(self._key(runtime), _run_name(state["messages"]))
+
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse]
     ) -> ModelResponse:
@@ -59,10 +65,12 @@ class RecallMiddleware(AgentMiddleware[AgentState[Any], Any]):
             latest = messages[_latest_input(messages).start :]
             return convert_to_openai_messages(latest, text_format="block")
 
-        await self._hook.remember(self._key(runtime), said)
+        await self._hook.remember(self._key(runtime), said, _run_name(messages))
 
     async def _with_memories(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
         key, messages = self._key(request.runtime), list(request.messages)
+        # A run that resumes after an interrupt does not pass through `before_agent`.
+        await self._hook.begin(key, _run_name(request.state["messages"]))
         if asked := _latest_input(messages):
             query, in_view = messages[asked[-1]].text, {message.text for message in messages}
             if quoted := await self._hook.quote(query, in_view, tenant=key.tenant, user=key.user):
@@ -78,3 +86,8 @@ class RecallMiddleware(AgentMiddleware[AgentState[Any], Any]):
 
 def _latest_input(messages: Sequence[AnyMessage]) -> range:
     return latest_input([isinstance(message, HumanMessage) for message in messages])
+
+
+def _run_name(messages: Sequence[AnyMessage]) -> str | None:
+    """The id of the user's latest message."""
+    return next((each.id for each in reversed(messages) if isinstance(each, HumanMessage)), None)

@@ -28,6 +28,7 @@ class RecallFilter:
 
     async def __call__(self, data: CallModelData[Any]) -> ModelInputData:
         items, key = list(data.model_data.input), self._key
+        await self._hook.begin(key, _run_name(items))
         if asked := _latest_input(items):
             query, in_view = _text(items[asked[-1]]), set(map(_text, items))
             if quoted := await self._hook.quote(query, in_view, tenant=key.tenant, user=key.user):
@@ -39,14 +40,14 @@ class RecallFilter:
 
         The SDK's `on_agent_end` would be too early: a guardrail may still reject the run then.
         """
+        inputs = ItemHelpers.input_to_new_input_list(result.input)
 
         def said() -> list[Any]:
-            inputs = ItemHelpers.input_to_new_input_list(result.input)
             replies = [item.to_input_item() for item in result.new_items]
             return [*(inputs[index] for index in _latest_input(inputs)), *replies]
 
         if not getattr(result, "interruptions", None):
-            await self._hook.remember(self._key, said)
+            await self._hook.remember(self._key, said, _run_name(inputs))
 
     remember_sync = blocking(remember)
 
@@ -55,6 +56,11 @@ def _latest_input(items: list[Any]) -> range:
     return latest_input(
         [isinstance(each, Mapping) and each.get("role") == "user" for each in items]
     )
+
+
+def _run_name(items: list[Any]) -> str:
+    """The user's latest text, since the SDK gives a filter no id for the run."""
+    return "".join(_text(items[index]) for index in _latest_input(items)[-1:])
 
 
 def _text(item: Any) -> str:

@@ -40,6 +40,9 @@ class RecallCapability(AbstractCapability[Any]):
     def get_serialization_name(cls) -> None:
         """It holds a store, so an agent's spec cannot describe it."""
 
+    async def before_run(self, ctx: RunContext[Any]) -> None:
+        await self._hook.begin(self._key(ctx), ctx.run_id)
+
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
@@ -68,7 +71,7 @@ class RecallCapability(AbstractCapability[Any]):
         def said() -> Any:
             return ModelMessagesTypeAdapter.dump_python(result.new_messages(), mode="json")
 
-        await self._hook.remember(self._key(ctx), said)
+        await self._hook.remember(self._key(ctx), said, ctx.run_id)
         return result
 
     def _key(self, ctx: RunContext[Any]) -> Key:

@@ -1,0 +1,43 @@
+"""Tell which of a conversation's messages may repeat earlier ones under a new time.
+
+A rewrite, a fork and a compaction all store old text again. The worker must not take that for the
+user saying it anew, or it would bring back what they have asked to be forgotten.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from historystore import AsyncHistoryStore, Head, Item
+
+
+@dataclass(frozen=True)
+class Copies:
+    rewritten_until: int
+    copied_until: int
+    compaction: int | None
+    """The version of the write at which the live history starts, if there has been a compaction."""
+
+    @classmethod
+    async def find(cls, store: AsyncHistoryStore, head: Head, rewritten_until: int) -> Copies:
+        start, compaction = (await store.load(head.key, last=0, live=True)).live_start, None
+        if start:
+            first = await store.page(head.key, limit=1, after=str(start - 1))
+            compaction = next((item.version for item in first), None)
+        # Any message before the start may be from an earlier compaction.
+        return cls(rewritten_until, max(start, _inherited(head)), compaction)
+
+    def may_be_remembered(self, item: Item) -> bool:
+        """Whether this conversation may have a memory of it already, under an earlier time."""
+        return item.index < self.rewritten_until or item.version == self.compaction
+
+    def may_be_older(self, item: Item) -> bool:
+        return item.index < self.copied_until or self.may_be_remembered(item)
+
+
+def _inherited(head: Head) -> int:
+    """How many messages a fork took from its parent."""
+    match head.metadata.get("parent"):
+        case {"at": int(count)}:
+            return count
+    return 0
