@@ -319,6 +319,46 @@ def test_a_run_under_way_does_not_undo_an_edit(then, cache_bytes, pruned, durabi
     assert SECRET not in repr([store.load(KEY), stored(store)])
 
 
+@pytest.mark.parametrize("state", [MessagesState, DeltaState])
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+@pytest.mark.parametrize("cache_bytes", [0, 2**20])
+def test_an_edit_wins_over_a_change_that_a_run_makes_to_its_older_copy(
+    cache_bytes, durability, state
+):
+    store = hs.open("memory://")
+    question = {"messages": [HumanMessage(SECRET, id="q")]}
+    chain(saver(store), state=state).invoke(question, THREAD)
+
+    def redact_and_change(values):
+        edit(store, 0, with_data(content="[redacted]"))
+        return {"messages": [each.model_copy(update={"name": "x"}) for each in values["messages"]]}
+
+    graph = chain(saver(store, cache_bytes=cache_bytes), redact_and_change, answer, state=state)
+    graph.invoke({"messages": [HumanMessage("On", id="on")]}, THREAD, durability=durability)
+    first, *rest = graph.get_state(THREAD).values["messages"]
+    assert (first.content, [each.name for each in rest]) == ("[redacted]", ["x", "x", None])
+    assert SECRET not in repr([store.load(KEY), stored(store)])
+
+
+def test_a_saver_reads_a_backup_that_was_scrubbed_and_restored_at_the_same_version():
+    store, backup = hs.open("memory://"), io.BytesIO()
+    (graph := chain(saver(store))).invoke(say(SECRET), THREAD)
+    store.export_file(backup, KEY.tenant)
+    store.delete(KEY)
+    store.import_file(io.BytesIO(backup.getvalue().replace(SECRET.encode(), b"[redacted]")))
+    assert texts(graph.get_state(THREAD).values)[0] == "[redacted]"
+
+
+def test_an_edit_that_leaves_out_a_needed_field_is_named_with_its_remedy():
+    store = hs.open("memory://")
+    (graph := chain(saver(store))).invoke(say("Hi"), THREAD)
+    store.edit(KEY, 1, {"role": "tool", "content": "[redacted]"}, expected=hs.ANY)
+    with pytest.raises(hs.UnreadableError, match=r"tool_call_id.*store\.edit\(key, 1, "):
+        graph.get_state(THREAD)
+    store.edit(KEY, 1, message_to_dict(ToolMessage("-", tool_call_id="1")), expected=hs.ANY)
+    assert texts(graph.get_state(THREAD).values) == ["Hi", "-"]
+
+
 def test_an_update_under_way_does_not_undo_an_edit():
     store = hs.open("memory://")
     chain(saver(store)).invoke(say(SECRET), THREAD)

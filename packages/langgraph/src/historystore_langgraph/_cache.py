@@ -73,6 +73,11 @@ class Cache:
         """The numbers under which exactly this is stored, lowest first."""
         return sorted({n for each, n in self._alike.get(_label(json), ()) if each == json})
 
+    def edited_in(self, later: Cache, id: str) -> list[int]:
+        """The numbers of the messages with this id that a later cache holds in another form."""
+        forms = ((json, n, later.messages.get(n)) for json, n in self._alike.get(id, ()))
+        return [number for json, number, now in forms if now and now.json != json]
+
     def callers(self, call: dict[str, Any]) -> list[int]:
         """The number of a message that made this tool call, if there is one."""
         arguments, number = self._calls.get(call["id"], (None, 0))

@@ -109,12 +109,22 @@ class Encoder:
         if message.id is None:
             # With no ids, the second "yes" in a list can only be told from the first by counting.
             usable = [number for number in usable if number not in used]
+        elif not usable:
+            usable = self._edited(message.id)
         number = usable[0] if usable else self._add(json, said_at)
         if not usable and said_at:
             # A subgraph said it first. Its checkpoints now follow the log, and so any edit.
             self.records |= {private_name(n): number for n in copies if n >= FIRST_PRIVATE}
         used.add(number)
         return number
+
+    def _edited(self, id: str) -> list[int]:
+        """The number of a message that was edited after the run got it, if this is one.
+
+        The run's new form of it still has the text that the edit removed, so the edit wins.
+        """
+        now = self._thread.cache
+        return [n for cache in self.seen for n in cache.edited_in(now, id) if n < FIRST_PRIVATE]
 
     def _callers(self, call: dict[str, Any]) -> list[int]:
         return self._search(lambda cache: cache.callers(call))

@@ -33,6 +33,10 @@ from ._thread import Thread
 
 # Reading this many unwanted messages costs about as much as another round trip.
 _LONGEST_GAP = 100
+_UNUSABLE = (
+    "is missing or not in LangChain's form. If an edit left out a field, such as a tool result's "
+    "tool_call_id, edit it again: store.edit(key, {}, message_to_dict(message), expected=hs.ANY)."
+)
 
 
 class Reader:
@@ -100,7 +104,7 @@ class Reader:
         await runtime().map(self._read_log, spans_of(indexes, gap=_LONGEST_GAP))
         for number in missing:
             if (stored := cached.get(moved.get(number, number))) is None:
-                raise await self._thread.gone(f"message {number}")
+                raise await self._thread.gone(f"message {number}", _UNUSABLE.format(number))
             cached[number] = stored
 
     async def _read_log(self, span: Span) -> None:

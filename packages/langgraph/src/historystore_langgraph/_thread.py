@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import msgspec
 
 import historystore as hs
-from historystore.adapting import WeightedLru
+from historystore.adapting import WeightedLru, rewritten_between
 
 from ._cache import Cache
 from ._layout import (
@@ -134,13 +134,11 @@ class Thread:
             self.filed[folder.number] = {saved.place: saved for each in batches for saved in each}
         return self.filed[folder.number]
 
-    async def gone(self, what: str) -> hs.HistoryStoreError:
+    async def gone(self, what: str, problem: str = "is missing.") -> hs.HistoryStoreError:
         head = await self.store.head(self.key)
         if head is None or head.revision != self.revision:
             return hs.ConflictError(f"Thread {self.key} was pruned or deleted while it was read.")
-        return hs.UnreadableError(
-            f"Thread {self.key} needs {what}, which is missing or not in LangChain's form."
-        )
+        return hs.UnreadableError(f"Thread {self.key} needs {what}, which {problem}")
 
     def parse(self, json: Any, kind: type[T]) -> T:
         return _parse(self.key, json, kind)
@@ -214,10 +212,10 @@ class Threads:
 async def _only_steps_since(old: Thread, thread: Thread) -> bool:
     """Whether savers have added to `old` and nothing else has happened, so its cache is right.
 
-    A thread that was restored from an export has the same id and counts its versions again, so
-    the counts are not enough: it must also still hold what the last step of `old` wrote.
+    A backend that was rolled back counts its versions again, so the counts are not enough: the
+    thread must also still hold what the last step of `old` wrote.
     """
-    if old.state.id != thread.state.id:
+    if old.state.id != thread.state.id or rewritten_between(old.etag, thread.etag):
         return False
     if old.revision == thread.revision:
         return True
