@@ -203,6 +203,30 @@ async def test_a_summary_starts_the_live_history_and_the_originals_stay(store):
     assert (await logged(store, live=True))[1:] == list("cde")
 
 
+@pytest.mark.parametrize("ours", [False, True])
+async def test_a_summary_is_stored_only_in_the_log_so_that_an_edit_reaches_it(store, ours):
+    from strands.agent.conversation_manager import SummarizingConversationManager
+
+    def agent():
+        manager = SummarizingConversationManager(summary_ratio=0.5, preserve_recent_messages=2)
+        return agent_on(store if ours else storage_in(store), conversation_manager=manager)
+
+    first = agent()
+    for text in "abcd":
+        await first.invoke_async(text)
+    first.conversation_manager.reduce_context(first)
+    first.messages[0]["content"] = [{"text": "secret"}]
+    await first.invoke_async("e")
+    await first.sessions.save_snapshot(first, is_latest=False)
+    assert agent().conversation_manager.get_state() == first.conversation_manager.get_state()
+
+    live = await store.load(KEY, live=True)
+    redacted = {**live.messages[0], "content": [{"text": "-"}]}
+    await store.edit(KEY, live.live_start, redacted, expected=live.revision)
+    assert "secret" not in repr([each async for each in store.export()])
+    assert agent().conversation_manager.get_state()["summary_message"] == redacted
+
+
 async def test_pinned_messages_are_stored_once_and_found_after_they_move(store):
     for text in "abcdef":
         agent = agent_on(storage_in(store), window=4, pin=2)

@@ -17,7 +17,7 @@ from strands.types.session import encode_bytes_values
 import historystore as hs
 from historystore.adapting import build_messages
 
-from . import inline_archive
+from . import inline_archive, summary
 from .inline_archive import Json
 
 _MOST_PINNED = 64
@@ -72,7 +72,7 @@ def parse(snapshot: bytes) -> tuple[list[hs.Message], Json]:
     """A snapshot's messages, and the rest of it."""
     try:
         rest = pydantic_core.from_json(snapshot)
-        return list(map(_checked, rest["data"].pop("messages"))), rest
+        return list(map(_checked, rest["data"].pop("messages"))), summary.without_text(rest)
     except (AttributeError, LookupError, TypeError, ValueError):
         raise hs.InvalidInputError(
             "An agent's snapshot must be JSON with a list of messages at data.messages."
@@ -98,10 +98,11 @@ def capture(agent: Agent, old: Stored) -> tuple[list[hs.Message], Json]:
         return _checked(as_json(message))
 
     rest = agent.take_snapshot(preset="session", include=["system_prompt"], exclude=["messages"])
-    return list(map(as_stored, agent.messages)), as_json(rest.to_dict())
+    return list(map(as_stored, agent.messages)), summary.without_text(as_json(rest.to_dict()))
 
 
 def encode(messages: list[hs.Message], rest: Json) -> bytes:
+    rest = summary.with_text(rest, messages)
     return _to_json({**rest, "data": {"messages": messages, **rest["data"]}})
 
 
