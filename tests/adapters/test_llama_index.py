@@ -206,6 +206,18 @@ async def test_an_answer_does_not_bring_back_an_erased_user(store):
     assert await memory.aget() == [answer]
 
 
+async def test_after_a_refusal_a_read_lets_the_conversation_start_anew(store):
+    memory, [question, answer] = memory_in(store), said("Hi", "Hello")
+    await memory.aput(question)
+    await store.delete(KEY)
+    for _ in range(2):
+        with pytest.raises(hs.ConflictError, match="read it again"):
+            await memory.aput(answer)
+    assert await memory.aget() == []
+    await memory.aput(answer)
+    assert await memory.aget() == [answer]
+
+
 async def test_other_frameworks_and_users_are_left_alone(store):
     chats, other = chats_in(store), hs.Key(KEY.tenant, KEY.user, "other")
     await chats.add_messages(ID, said("Hi"))
