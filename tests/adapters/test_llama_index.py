@@ -196,25 +196,15 @@ async def test_an_answer_does_not_bring_back_an_erased_user(store):
     await memory.aput(question)
     await store.erase_user(KEY.tenant, KEY.user)
     await memory.aget()
-    with pytest.raises(hs.ConflictError, match="deleted, erased or expired"):
-        await memory.aput(answer)
+    for _ in range(2):  # as when two runs are under way
+        with pytest.raises(hs.ConflictError, match=r"erased.*add a message from the user"):
+            await memory.aput(answer)
+        await memory.aget()
     assert await store.head(KEY) is None
     await memory.aput(question)
     await memory.aput(answer)
     await store.delete(KEY)
     await memory.aput(answer)  # a greeting, with no run under way
-    assert await memory.aget() == [answer]
-
-
-async def test_after_a_refusal_a_read_lets_the_conversation_start_anew(store):
-    memory, [question, answer] = memory_in(store), said("Hi", "Hello")
-    await memory.aput(question)
-    await store.delete(KEY)
-    for _ in range(2):
-        with pytest.raises(hs.ConflictError, match="read it again"):
-            await memory.aput(answer)
-    assert await memory.aget() == []
-    await memory.aput(answer)
     assert await memory.aget() == [answer]
 
 

@@ -41,8 +41,6 @@ class HistoryStoreChatStore(AsyncDBChatStore):
     _scope: Scope = PrivateAttr()
     _runs: WeightedLru[str, Continuation] = PrivateAttr()
     """For each session whose user has spoken and awaits the answer."""
-    _refused: WeightedLru[str, bool] = PrivateAttr()
-    """The sessions whose run was refused since they were last read."""
     _starts: WeightedLru[str, tuple[int, int]] = PrivateAttr()
     """The version of each session when its active messages were last read, and their start."""
 
@@ -50,7 +48,6 @@ class HistoryStoreChatStore(AsyncDBChatStore):
         super().__init__()
         self._store, self._scope = stamped(store, SCHEMA), Scope(tenant, user)
         self._runs = WeightedLru(_SESSIONS_REMEMBERED)
-        self._refused = WeightedLru(_SESSIONS_REMEMBERED)
         self._starts = WeightedLru(_SESSIONS_REMEMBERED)
 
     def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
@@ -69,8 +66,6 @@ class HistoryStoreChatStore(AsyncDBChatStore):
     ) -> list[ChatMessage]:
         """The messages with this status, oldest first. With None, all of them."""
         log, first = self._log(key), check_count("offset", offset or 0)
-        if self._refused.get(key):
-            self._forget(key)  # the next message starts the conversation anew
         if status == _ACTIVE and limit is None and not first:
             history = await log.store.load(log.key, live=True)
             self._starts.put(key, (history.version, history.live_start))
@@ -101,13 +96,8 @@ class HistoryStoreChatStore(AsyncDBChatStore):
             return
         run = self._runs.get(key)
         if run is None or messages[0].role == MessageRole.USER:
-            run = Continuation(log.store, log.key)
-        try:
-            await run.append(dumped)
-        except hs.ConflictError:
-            self._refused.put(key, True)
-            raise
-        self._refused.drop(key)
+            run = Continuation(log.store, log.key, remedy="add a message from the user")
+        await run.append(dumped)
         if _is_answer(dumped[-1]):
             self._runs.drop(key)
         else:
@@ -182,7 +172,6 @@ class HistoryStoreChatStore(AsyncDBChatStore):
 
     def _forget(self, key: str) -> None:
         self._runs.drop(key)
-        self._refused.drop(key)
         self._starts.drop(key)
 
 

@@ -18,10 +18,13 @@ class Continuation:
 
     Other writers may come between. But once that conversation has been deleted, erased or has
     expired, `append` and `saw` raise `ConflictError`, even if a new one has taken its key.
+    `remedy` tells the caller what starts a new run.
     """
 
-    def __init__(self, store: AsyncHistoryStore, key: Key) -> None:
-        self._store, self._key = store, key
+    def __init__(
+        self, store: AsyncHistoryStore, key: Key, *, remedy: str = "read it again first"
+    ) -> None:
+        self._store, self._key, self._remedy = store, key, remedy
         self._etag = self._revision = EMPTY
 
     def saw(self, read: History | Head | None) -> None:
@@ -30,7 +33,7 @@ class Continuation:
         if self._etag != EMPTY and not same_conversation(self._etag, etag):
             raise RemovedError(
                 f"Conversation {self._key} was deleted, erased or expired after this run read it, "
-                "so the run's messages were not saved. To start it anew, read it again first."
+                f"so the run's messages were not saved. To start it anew, {self._remedy}."
             )
         self._etag, self._revision = etag, read.revision if read else EMPTY
 
