@@ -272,6 +272,22 @@ async def test_a_run_is_not_remembered_if_its_conversation_is_removed_meanwhile(
     assert texts(await chat.recall.memories(**ADA)) == ["Again", "ok"]
 
 
+async def test_a_redaction_of_an_earlier_turn_costs_a_run_no_memory(framework, store, monkeypatch):
+    chat, other, quote = framework(store, AsyncRecall(store)), hs.Store(store.driver), Hook.quote
+
+    async def quote_and_redact(*args, **options):
+        for index, message in enumerate(other.load(KEY).messages):
+            if "hunter2" in (text := json.dumps(message)):
+                other.edit(KEY, index, json.loads(text.replace("hunter2", "-")), expected=hs.ANY)
+        return await quote(*args, **options)
+
+    await chat.say(KEY, "hunter2")
+    monkeypatch.setattr(Hook, "quote", quote_and_redact)
+    with suppress(ConversationConflict):
+        await chat.say(KEY, "I am vegan")
+    assert "I am vegan" in texts(await chat.recall.memories(**ADA))
+
+
 @pytest.mark.parametrize("earlier", [0, 1])
 @pytest.mark.parametrize("when", [before_model, after_model])
 def test_a_message_that_is_redacted_during_its_run_is_not_remembered(when, earlier, monkeypatch):

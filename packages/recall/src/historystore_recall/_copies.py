@@ -6,9 +6,13 @@ user saying it anew, or it would bring back what they have asked to be forgotten
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
+from datetime import datetime
 
-from historystore import AsyncHistoryStore, Head, Item
+import msgspec
+
+from historystore import AsyncHistoryStore, Head, Item, Message
 
 
 @dataclass(frozen=True)
@@ -31,8 +35,27 @@ class Copies:
         """Whether this conversation may have a memory of it already, under an earlier time."""
         return item.index < self.rewritten_until or item.version == self.compaction
 
-    def may_be_older(self, item: Item) -> bool:
-        return item.index < self.copied_until or self.may_be_remembered(item)
+    def earliest_time(self, item: Item) -> float:
+        """The earliest that the message may have been said, in seconds since 1970."""
+        is_forked = "forkedFrom" in item.message  # the Claude Agent SDK's mark
+        if is_forked or item.index < self.copied_until or self.may_be_remembered(item):
+            return -math.inf
+        return min(item.created_at.timestamp(), _own_time(item.message))
+
+
+class _Dated(msgspec.Struct):
+    timestamp: datetime | None = None
+    parts: list[_Dated] = []
+
+
+def _own_time(message: Message) -> float:
+    """Some frameworks date a message or its parts, and their own forks and branches keep that."""
+    try:
+        dated = msgspec.convert(message, _Dated, strict=False)
+    except msgspec.ValidationError:
+        return math.inf
+    times = (each.timestamp for each in (dated, *dated.parts))
+    return min((time.timestamp() for time in times if time and time.tzinfo), default=math.inf)
 
 
 def _inherited(head: Head) -> int:

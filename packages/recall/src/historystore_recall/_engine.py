@@ -109,13 +109,14 @@ class Engine:
         await self.store.derive(catalog.tenant, catalog.user, added, **options)
         return edit
 
-    async def etag(self, key: Key) -> str:
+    async def etag_and_count(self, key: Key) -> tuple[str, int]:
         head = await self.store.head(key)
-        return head.etag if head else EMPTY
+        return (head.etag, head.message_count) if head else (EMPTY, 0)
 
     async def is_rewritten(self, key: Key, since: str) -> bool:
         """Whether any of a conversation's messages were dropped or changed since that etag."""
-        return rewritten_between(since, await self.etag(key))
+        etag, _ = await self.etag_and_count(key)
+        return rewritten_between(since, etag)
 
     async def embed(self, texts: Sequence[str]) -> Floats | None:
         """Unit vectors for some texts, or None if there is nothing to embed them with."""

@@ -9,15 +9,19 @@ and the writer then looks at the conversation again.
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
 from historystore import EMPTY, Key
-from historystore.adapting import retry_on_conflict
+from historystore.adapting import retry_on_conflict, rewritten_between
 from historystore.derived import fingerprint, strings
 
 from ._catalog import Catalog
 from ._engine import Edit, Engine
 from ._records import Bookmark, Entry, Note, Notes, without
+
+Saved: TypeAlias = Literal["already", "meanwhile", "later"]
+"""When the notes' messages reach their conversation: before the wait ends, during it, or after."""
 
 
 async def store_prepared(
@@ -46,7 +50,7 @@ async def store_prepared(
         # The log has seldom changed, so the first try writes without reading it again.
         catalog, first_try = first_try or await engine.catalog(tenant, user), None
         cursor = catalog.cursor
-        held = None if cursor == before.cursor else await before.strings_if_rewritten(engine)
+        held = await before.strings_if_rewritten(engine, cursor)
 
         def plan_the_rest(catalog: Catalog) -> Edit:
             nonlocal kept
@@ -68,6 +72,8 @@ class Before:
     bookmark: str
     key: Key | None
     etag: str
+    count: int
+    saved: Saved = "meanwhile"
 
     @classmethod
     async def take(cls, engine: Engine, tenant: str, user: str, source: str | None) -> Before:
@@ -83,18 +89,21 @@ class Before:
             catalog = await engine.catalog(tenant, user)
         cursor, length, bookmark = await engine.use(catalog, position)
         key = None if source is None else Key(tenant, user, source)
-        etag = await engine.etag(key) if key else EMPTY
+        etag, count = await engine.etag_and_count(key) if key else (EMPTY, 0)
         # With no bookmark, a removal has taken it already, and no id matches "".
-        return cls(cursor, length, bookmark.id if bookmark else "", key, etag)
+        return cls(cursor, length, bookmark.id if bookmark else "", key, etag, count)
 
-    def for_appended(self) -> Before:
-        """For messages that were read from the source at any time, so that any rewrite counts."""
-        return replace(self, cursor=None, etag=EMPTY)
-
-    async def strings_if_rewritten(self, engine: Engine) -> Set[str] | None:
-        """The fingerprints of all that the source holds, if it has lost any message since."""
-        if self.key is None or not await engine.is_rewritten(self.key, self.etag):
+    async def strings_if_rewritten(self, engine: Engine, cursor: str | None) -> Set[str] | None:
+        """The fingerprints of all that the source holds, if it may have lost a note's message."""
+        # Messages that are saved already may have been read long ago, so any rewrite counts.
+        ever = self.saved == "already"
+        if self.key is None or (cursor == self.cursor and not ever):
             return None
+        etag, count = await engine.etag_and_count(self.key)
+        if not rewritten_between(EMPTY if ever else self.etag, etag):
+            return None
+        if self.saved == "later" and count <= self.count:
+            return None  # none of the messages had been saved, so the rewrite was of others
         return set(map(fingerprint, strings((await engine.store.load(self.key)).messages)))
 
     def is_removed(self, catalog: Catalog, note: Entry[Note], held: Set[str] | None) -> bool:

@@ -45,13 +45,13 @@ async def catch_up(
 @dataclass
 class _Batch:
     notes: Notes = field(default_factory=list)
-    copies: set[str] = field(default_factory=set)
-    """The ids of notes whose messages may be copies, and so older than they say."""
+    earliest: dict[str, float] = field(default_factory=dict)
+    """By a note's id, the earliest that it may have been said. A copy is older than it says."""
 
     def is_forgotten(self, catalog: Catalog, entry: Entry[Note]) -> bool:
         """Whether the note was forgotten after it was said, in this conversation or another."""
         note = entry.record
-        said = note.time if self.copies.isdisjoint((note.id, *note.drawn_from)) else -math.inf
+        said = min(self.earliest.get(id, note.time) for id in (note.id, *note.drawn_from))
         return any(time >= said for time in catalog.forgettings_of(entry).values())
 
 
@@ -170,8 +170,7 @@ class Worker:
         for item in items:
             blank = blank_note(settings, labels, item.created_at, UNSET)
             if note := note_of(settings, blank, item.message):
-                if copies.may_be_older(item):
-                    batch.copies.add(note.record.id)
+                batch.earliest[note.record.id] = copies.earliest_time(item)
                 said = -math.inf if copies.may_be_remembered(item) else note.record.time
                 remembered = any(time >= said for time in catalog.times_remembered(note))
                 if not remembered and not batch.is_forgotten(catalog, note):

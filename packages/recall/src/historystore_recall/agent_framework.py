@@ -75,7 +75,7 @@ class RecallProvider(ContextProvider):
         key = Key(**self._scope(session), conversation=session.session_id)
         said = [*context.input_messages, *(context.response.messages if context.response else ())]
         run = context.metadata.get(self.source_id)
-        await self._hook.remember(key, lambda: [each.to_dict() for each in said], run)
+        await self._hook.remember(key, lambda: [each.to_dict() for each in said], run, "later")
 
     def _scope(self, session: AgentSession) -> dict[str, str]:
         of_session, scope = session.state.get(_HISTORY_SOURCE) or {}, {}

@@ -51,7 +51,7 @@ class RecallMemoryService(BaseMemoryService):
                 await self._store.put_record(key, _BOOKMARK, reached, expected=ANY)
 
         async with in_order((_BOOKMARK, key)):
-            await self._hook.remember_with(key, add_new_events)
+            await self._hook.remember_with(key, add_new_events, saved="already")
 
     async def add_events_to_memory(
         self,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Hashable, Sequence
 from contextlib import asynccontextmanager, nullcontext
-from functools import partial
+from dataclasses import replace
 from typing import Any, TypeAlias, TypedDict
 
 from historystore import Duration, InvalidInputError, Key, Messages
@@ -17,17 +17,17 @@ from . import _remembering, _searching
 from ._fronts import AsyncRecall, Recall
 from ._log import log, reason
 from ._models import Hit
-from ._pending import Before
+from ._pending import Before, Saved
 from ._prompt import MAX_TOKENS, render
 from ._settings import Labels
 
-__all__ = ["AnyRecall", "Hook", "HookOptions", "Remember", "latest_input"]
+__all__ = ["AnyRecall", "Hook", "HookOptions", "Remember", "Saved", "latest_input"]
 
 AnyRecall: TypeAlias = Recall | AsyncRecall
 Remember: TypeAlias = Callable[[Messages], Awaitable[object]]
 
 _SPARE_HITS = 10
-_RUNS_REMEMBERED = 10_000  # a run that fails never says that it has ended
+_RUNS_REMEMBERED = 10_000
 
 
 class HookOptions(TypedDict, total=False):
@@ -74,8 +74,13 @@ class Hook:
     async def begin(self, key: Key, run: Hashable) -> None:
         """Note that a run has begun, so that `remember` leaves out what is removed from now on.
 
-        `run` is any name for it. Calling this again for the same run changes nothing.
+        `run` is any name that tells it from the conversation's other runs.
         """
+        self._runs.drop((key, run))
+        await self.go_on(key, run)
+
+    async def go_on(self, key: Key, run: Hashable) -> None:
+        """`begin`, unless this hook has seen the run begin. It may be resumed in a new process."""
         if self._remembers and self._runs.get((key, run)) is None:
             async with self._at_no_cost_to_the_run(f"begin a run of conversation {key}"):
                 self._runs.put((key, run), await Before.take(self._engine, *key))
@@ -99,35 +104,40 @@ class Hook:
         rendered = render(hits, max_tokens=self._max_tokens)
         return rendered[0]["content"] if rendered else None
 
-    async def remember(self, key: Key, said: Callable[[], Messages], run: Hashable = None) -> None:
-        """Remember `said()` at the end of the `run` that was named to `begin`.
+    async def remember(
+        self,
+        key: Key,
+        said: Callable[[], Messages],
+        run: Hashable = None,
+        saved: Saved = "meanwhile",
+    ) -> None:
+        """Remember `said()`. It is a function so that a failure to serialize is only logged too.
 
-        It is a function so that a failure to serialize is only logged too.
+        `saved` is when the framework saves a run's messages: "already" by now, "meanwhile" as the
+        run goes, or "later". That tells a message that was redacted from one that is yet to come.
         """
-        began = self._runs.get((key, run))
-        self._runs.drop((key, run))
-        await self._try_to_remember(key, lambda: self._remember(key, said(), began))
+        await self.remember_with(key, lambda remember: remember(said()), run, saved)
 
-    async def remember_with(self, key: Key, work: Callable[[Remember], Awaitable[object]]) -> None:
-        """Await `work(remember)`, for a framework that hands over messages once they are stored.
+    async def remember_with(
+        self,
+        key: Key,
+        work: Callable[[Remember], Awaitable[object]],
+        run: Hashable = None,
+        saved: Saved = "meanwhile",
+    ) -> None:
+        """Await `work(remember)`, for a hook that has more to do, such as to note how far it got.
 
-        `remember(messages)` leaves out any that a replace or an edit has taken from the
-        conversation, and raises if it fails. A failure of `work` is only logged.
+        `remember(messages)` raises if it fails. A failure of `work` is only logged.
         """
 
         async def remember(messages: Messages) -> None:
-            began = await Before.take(self._engine, *key)
-            await self._remember(key, messages, began.for_appended())
+            began = self._runs.get((key, run)) or await Before.take(self._engine, *key)
+            began = replace(began, saved=saved)
+            await _remembering.remember_since(self._engine, began, key, messages, **self._labels)
 
-        await self._try_to_remember(key, partial(work, remember))
-
-    async def _remember(self, key: Key, messages: Messages, began: Before | None) -> None:
-        await _remembering.remember_since(self._engine, began, key, messages, **self._labels)
-
-    async def _try_to_remember(self, key: Key, work: Callable[[], Awaitable[object]]) -> None:
         if self._remembers:
             async with self._at_no_cost_to_the_run(f"remember a run of conversation {key}"):
-                await work()
+                await work(remember)
 
     @asynccontextmanager
     async def _at_no_cost_to_the_run(self, task: str) -> AsyncIterator[None]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, Unpack
 
-from agents import ItemHelpers
+from agents import ItemHelpers, ToolApprovalItem
 from agents.result import RunResultBase
 from agents.run import CallModelData, ModelInputData
 
@@ -25,11 +25,16 @@ class RecallFilter:
         if not isinstance(key, Key):
             raise InvalidInputError("The key must be hs.Key(tenant, user, conversation).")
         self._hook, self._key = Hook(recall, **options), key
+        self._question: list[Any] = []
+        """The user's latest message that a model was sent. A handoff may rewrite it away."""
 
     async def __call__(self, data: CallModelData[Any]) -> ModelInputData:
         items, key = list(data.model_data.input), self._key
-        await self._hook.begin(key, _run_name(items))
-        if asked := _latest_input(items):
+        asked = _latest_input(items)
+        # The SDK gives a filter no id for the run, whose first prompt ends in the user's message.
+        await (self._hook.begin if asked.stop == len(items) else self._hook.go_on)(key, None)
+        if asked:
+            self._question = [items[asked[-1]]]
             query, in_view = _text(items[asked[-1]]), set(map(_text, items))
             if quoted := await self._hook.quote(query, in_view, tenant=key.tenant, user=key.user):
                 items.insert(asked.start, {"role": "user", "content": quoted})
@@ -40,14 +45,16 @@ class RecallFilter:
 
         The SDK's `on_agent_end` would be too early: a guardrail may still reject the run then.
         """
-        inputs = ItemHelpers.input_to_new_input_list(result.input)
 
         def said() -> list[Any]:
-            replies = [item.to_input_item() for item in result.new_items]
-            return [*(inputs[index] for index in _latest_input(inputs)), *replies]
+            # The input has the session's history too, where earlier questions may have no answer.
+            inputs = ItemHelpers.input_to_new_input_list(result.input)
+            question = [inputs[index] for index in _latest_input(inputs)[-1:]] or self._question
+            items = (each for each in result.new_items if not isinstance(each, ToolApprovalItem))
+            return [*question, *(item.to_input_item() for item in items)]
 
         if not getattr(result, "interruptions", None):
-            await self._hook.remember(self._key, said, _run_name(inputs))
+            await self._hook.remember(self._key, said, saved="already")
 
     remember_sync = blocking(remember)
 
@@ -56,11 +63,6 @@ def _latest_input(items: list[Any]) -> range:
     return latest_input(
         [isinstance(each, Mapping) and each.get("role") == "user" for each in items]
     )
-
-
-def _run_name(items: list[Any]) -> str:
-    """The user's latest text, since the SDK gives a filter no id for the run."""
-    return "".join(_text(items[index]) for index in _latest_input(items)[-1:])
 
 
 def _text(item: Any) -> str:

@@ -8,13 +8,19 @@ from typing import Any, Unpack
 
 from pydantic_ai import AgentRunResult, RunContext
 from pydantic_ai.capabilities import AbstractCapability
-from pydantic_ai.messages import ModelMessagesTypeAdapter, ModelRequest, TextPart, UserPromptPart
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelMessagesTypeAdapter,
+    ModelRequest,
+    TextPart,
+    UserPromptPart,
+)
 from pydantic_ai.models import ModelRequestContext
 
 from historystore import InvalidInputError, Key
 from historystore.adapting import Scope
 
-from .hooks import AnyRecall, Hook, HookOptions
+from .hooks import AnyRecall, Hook, HookOptions, Saved
 
 
 class RecallCapability(AbstractCapability[Any]):
@@ -68,16 +74,26 @@ class RecallCapability(AbstractCapability[Any]):
     async def after_run(
         self, ctx: RunContext[Any], *, result: AgentRunResult[Any]
     ) -> AgentRunResult[Any]:
-        def said() -> Any:
-            return ModelMessagesTypeAdapter.dump_python(result.new_messages(), mode="json")
+        new = result.new_messages()
+        # A UI adapter gives the user's prompt as the end of the history, so it is not in `new`.
+        prompt = [] if _is_request(new[:1]) else result.all_messages()[: -len(new)][-1:]
+        prompt = prompt if _is_request(prompt) else []
 
-        await self._hook.remember(self._key(ctx), said, ctx.run_id)
+        def said() -> Any:
+            return ModelMessagesTypeAdapter.dump_python([*prompt, *new], mode="json")
+
+        saved: Saved = "meanwhile" if prompt else "later"
+        await self._hook.remember(self._key(ctx), said, ctx.run_id, saved)
         return result
 
     def _key(self, ctx: RunContext[Any]) -> Key:
         if ctx.conversation_id is None:
             raise InvalidInputError("Recall needs the run to have a conversation_id.")
         return self._scope.key(ctx.conversation_id)
+
+
+def _is_request(messages: list[ModelMessage]) -> bool:
+    return any(isinstance(each, ModelRequest) for each in messages)
 
 
 def _text(part: object) -> str:
