@@ -5,12 +5,13 @@ import unicodedata
 from msgspec.structs import replace
 
 import historystore as hs
-from historystore.driver import TOKEN_WINDOW, Batch, Query, Snapshot
+from historystore.documents import every_token, with_tokens_added
+from historystore.driver import TOKEN_WINDOW, Appended, Batch, Query, Snapshot
 from historystore.driverkit import run
 
 from .broken_scale import PadsIndexesToSixDigits
 from .registry import fails
-from .sound_drivers import Full, Items
+from .sound_drivers import Full, Items, SweepsWhatHasLapsed
 
 
 class ChangesHeads(Full):
@@ -293,3 +294,69 @@ class HidesALapsedHeadThatItKeeps(Full):
     async def read(self, key, query):
         answer = await super().read(key, query)
         return None if answer and answer.head.ttl and answer.head.ttl < 10**6 else answer
+
+
+@fails("driver.old-deadlines-are-void")
+class KeepsALiftedDeadline(SweepsWhatHasLapsed):
+    def _apply(self, key, change):
+        if change.head.ttl or change.reset or key not in self.conversations:
+            self.service.other["deadline", key] = change.head.expires_at
+        super()._apply(key, change)
+
+    def deadline(self, key, head):
+        return self.service.other["deadline", key]
+
+
+@fails("driver.dropped-tokens-are-reported")
+class ClearsForgottenWithoutAVersion(Full):
+    def _apply(self, key, change):
+        super()._apply(key, change)
+        if not change.tokens:
+            self.service.other["forgotten", key] = 0
+
+
+@fails("driver.dropped-tokens-are-reported")
+class UpdatesAllButForgotten(Items):
+    async def update_head(self, place, item, old, change):
+        manifest = replace(item.manifest, forgotten=old.manifest.forgotten)
+        return await self.put_head(place, replace(item, manifest=manifest), {})
+
+
+@fails("driver.head-items-are-conditional")
+class StoresNoEpoch(Items):
+    async def put_head(self, place, item, parts):
+        manifest = replace(item.manifest, epoch="")
+        return await super().put_head(place, replace(item, manifest=manifest), parts)
+
+
+@fails("driver.objects-agree")
+class PushesUnderTheOldEtag(Items):
+    async def push(self, key, append):
+        with self._lock:
+            item = self.service.heads.get(key)
+            if not (item and item.head and (change := append.onto(item.head))):
+                return None
+            old = item.manifest
+            if change.slots or append.token in [each.id for each in every_token(old.tokens)]:
+                return None
+            tokens = with_tokens_added(old.tokens, change.tokens, append.now)
+            manifest = replace(old, recent=[*old.recent, *change.commits], tokens=tokens)
+            self.service.heads[key] = replace(item, head=change.head, manifest=manifest)
+            return Appended(change.head, item.head.tag)
+
+
+@fails("driver.places-are-exact")
+class ListsPartsWithoutCase(Items):
+    async def list_parts(self, place):
+        with self._lock:
+            stored = self.service.parts.items()
+            alike = [parts for each, parts in stored if str(each).lower() == str(place).lower()]
+            return [id for parts in alike for id in parts]
+
+
+@fails("driver.places-are-exact")
+class ListsPartsByPrefix(Items):
+    async def list_parts(self, place):
+        with self._lock:
+            stored, prefix = self.service.parts.items(), "\n".join(place)
+            return [id for each, ids in stored if "\n".join(each).startswith(prefix) for id in ids]

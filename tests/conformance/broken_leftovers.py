@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 
 from .registry import fails
-from .sound_drivers import Full, Items, OnSqlite
+from .sound_drivers import Full, Items, OnSqlite, SweepsWhatHasLapsed
 
 
 @fails("driver.removals-leave-no-parts", "leftovers.after-driver-calls")
@@ -40,3 +40,34 @@ class LeavesTextInFreePages(OnSqlite):
         with super()._transaction(writing=writing) as db:
             db.execute("PRAGMA secure_delete = OFF")
             yield db
+
+
+@fails("driver.sweep-finds-spare-parts")
+class SweepsOnlyWhereThereIsAPart(Items):
+    def places(self):
+        return [place for place, parts in self.service.parts.items() if parts]
+
+
+@fails("driver.sweep-finds-spare-parts")
+class SweepsOnlyByTenant(Items):
+    def places_to_sweep(self, tenant, user):
+        return super().places_to_sweep(str(tenant), user)
+
+
+@fails("leftovers.after-driver-calls")
+class SweepsOnlyTheHeadOfWhatHasLapsed(SweepsWhatHasLapsed):
+    async def remove(self, key, head):
+        with self._lock:
+            for each in self.conversations[key].commits:
+                self.service.other[key, each.start] = each.record
+            return await self.delete(key, head)
+
+
+@fails("leftovers.after-driver-calls")
+class LosesTrackOfBundledCommits(Full):
+    def _apply(self, key, change):
+        stored = self.conversations.get(key)
+        if stored and stored.head.lineage == change.head.lineage:
+            for each in stored.commits[stored.position(change.keep) :]:
+                self.service.other[key, each.start] = each.record
+        super()._apply(key, change)

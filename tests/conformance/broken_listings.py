@@ -7,7 +7,7 @@ import historystore as hs
 from historystore.driver import Batch
 
 from .registry import fails
-from .sound_drivers import Full
+from .sound_drivers import Full, Items, in_scope, page_of
 
 
 @fails("driver.scan-lists-once")
@@ -83,3 +83,41 @@ class ScanHidesLapsedHeads(Full):
 class ListsExpiredOnlyByTenant(Full):
     async def expired(self, tenant, now, cursor, limit):
         return await super().expired(tenant or "", now, cursor, limit)
+
+
+@fails("driver.cursors-hold-any-id")
+class JoinsACursorWithBars(Full):
+    async def scan(self, tenant, user, cursor, limit):
+        if cursor and cursor.count("|") != 2:
+            raise hs.InvalidInputError("That is not a cursor.")
+        batch = await super().scan(tenant, user, cursor and cursor.replace("|", "\0"), limit)
+        return Batch(batch.heads, batch.cursor and batch.cursor.replace("\0", "|"))
+
+
+@fails("driver.cursors-hold-any-id")
+class TrimsACursor(Full):
+    async def scan(self, tenant, user, cursor, limit):
+        return await super().scan(tenant, user, cursor and cursor.strip(), limit)
+
+
+@fails("driver.expired-lists-all")
+class StartsWithoutIndexingTheDeadline(Full):
+    async def append_or_start(self, key, append, ttl):
+        with self._lock:
+            self.service.other["not indexed", key] = key not in self.conversations
+            return await super().append_or_start(key, append, ttl)
+
+    async def expired(self, tenant, now, cursor, limit):
+        batch = await super().expired(tenant, now, cursor, limit)
+        indexed = [e for e in batch.heads if not self.service.other.get(("not indexed", e[0]))]
+        return Batch(indexed, batch.cursor)
+
+
+@fails("driver.listings-pass-over-placeholders")
+class EndsAScanAtAPlaceholder(Items):
+    async def scan(self, tenant, user, cursor, limit):
+        with self._lock:
+            items = [e for e in self.service.heads.items() if in_scope(e[0], tenant, user)]
+        page = page_of(items, cursor, limit)
+        heads = [(key, item.head) for key, item in page.heads if item.head]
+        return Batch(heads, page.cursor if len(heads) == limit else None)

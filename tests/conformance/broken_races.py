@@ -2,15 +2,17 @@
 
 import asyncio
 import threading
+import time
 from contextlib import contextmanager
 
 from msgspec.structs import replace
 
-from historystore.driver import Appended, Batch, Query
+from historystore.driver import Appended, Batch, Driver, Query
+from historystore.memory import MemoryDriver
 from historystore_sqlite import _apply, _find
 
 from .registry import fails
-from .sound_drivers import Awaiting, Full, Items, OnSqlite
+from .sound_drivers import Awaiting, Full, Items, OnService, OnSqlite, SweepsWhatHasLapsed
 
 ATOMIC = "driver.calls-are-atomic"
 
@@ -318,3 +320,79 @@ class WritesALongLogInBatches(Full):
                 if change.commits[100:] and self._tag(key) == change.head.tag:
                     self.conversations[key].commits += change.commits[100:]
         return applied
+
+
+@fails("driver.expiry-spares-a-new-start")
+class SweepsLapsedKeysBlindly(SweepsWhatHasLapsed):
+    async def remove(self, key, head):
+        with self._lock:
+            return bool(self.conversations.pop(key, None))
+
+
+@fails("driver.expiry-spares-a-new-start")
+class ReadRemovesWhatHasLapsed(Full):
+    async def read(self, key, query):
+        answer = await super().read(key, query)
+        if answer and answer.head.expired(time.time_ns() // 1000):
+            with self._lock:
+                self.conversations.pop(key, None)
+            return None
+        return answer
+
+
+@fails(ATOMIC)
+class ReadsThroughOneCursor(Full):
+    async def read(self, key, query):
+        self.reply = await super().read(key, query)
+        return self.reply
+
+
+@fails(ATOMIC)
+class ScansThroughOneCursor(Full):
+    async def scan(self, tenant, user, cursor, limit):
+        self.reply = await super().scan(tenant, user, cursor, limit)
+        return self.reply
+
+
+@fails(ATOMIC)
+class ChecksThenDeletesAPlaceholder(Items):
+    async def delete_head(self, place, etag):
+        item = await self.get_head(place, None, True)
+        if item and item.etag == etag and not item.head:
+            return bool(self.service.heads.pop(place, None))
+        return await super().delete_head(place, etag)
+
+
+@fails(ATOMIC)
+class RemovesAFolderThatWasEmpty(Items):
+    async def delete_parts(self, place, ids):
+        await super().delete_parts(place, ids)
+        if not await self.list_parts(place):
+            with self._lock:
+                self.service.parts.pop(place, None)
+
+
+@fails("driver.cancelled-calls-are-whole")
+class DoesNotRollBackWhenCancelled(OnService, MemoryDriver):
+    """A lock hides the gap in `swap` from every rival, but a cancellation still lands in it."""
+
+    mode, append = "asyncio", Driver.append
+
+    def __init__(self, service):
+        super().__init__(service)
+        self.turn = service.other.setdefault("turn", asyncio.Lock())
+
+    async def read(self, key, query):
+        async with self.turn:
+            return await super().read(key, query)
+
+    async def delete(self, key, base):
+        async with self.turn:
+            return await super().delete(key, base)
+
+    async def swap(self, key, base, change):
+        async with self.turn:
+            if applied := await super().swap(key, base, replace(change, commits=[])):
+                await asyncio.sleep(0)
+                self.conversations[key].commits += change.commits
+            return applied

@@ -1,12 +1,14 @@
 """Drivers that are right until they meet a service's cap."""
 
+from itertools import count
+
 from msgspec.structs import replace
 
 from historystore.documents import Limits
 from historystore.driver import Batch
 
 from .registry import fails
-from .sound_drivers import Full, Items, page_of
+from .sound_drivers import Full, Items, SweepsWhatHasLapsed, page_of
 
 
 @fails("driver.many-conversations")
@@ -185,3 +187,42 @@ class ListsAHundredTenants(Full):
         heads = self.heads(tenant, user)
         tenants = set(sorted({key.tenant for key, _ in heads})[:100])
         return page_of([entry for entry in heads if entry[0].tenant in tenants], cursor, limit)
+
+
+@fails("driver.many-tokens")
+class DeletesAThousandTokens(Full):
+    def is_old(self, token, head):
+        return False
+
+    async def delete(self, key, base):
+        with self._lock:
+            if self._tag(key) == base.tag:
+                left = list(self.conversations[key].tokens.items())[1000:]
+                self.service.other["tokens", key] = left
+            return await super().delete(key, base)
+
+    def _apply(self, key, change):
+        super()._apply(key, change)
+        self.conversations[key].tokens.update(self.service.other.pop(("tokens", key), ()))
+
+
+@fails("driver.old-deadlines-are-void")
+class HoldsDeadlinesIn32Bits(SweepsWhatHasLapsed):
+    def deadline(self, key, head):
+        return head.ttl and ((head.expires_at // 10**6 + 1 + 2**31) % 2**32 - 2**31) * 10**6
+
+
+@fails("driver.sweep-finds-spare-parts")
+class PagesPlacesByOffset(Items):
+    def places(self):
+        return [place for place, parts in self.service.parts.items() if parts] + [
+            place for place, item in self.service.heads.items() if not item.head
+        ]
+
+    async def places_to_sweep(self, tenant, user):
+        for offset in count(0, 1000):
+            places = sorted({each async for each in super().places_to_sweep(tenant, user)})
+            if not places[offset:]:
+                return
+            for place in places[offset : offset + 1000]:
+                yield place

@@ -5,6 +5,7 @@ import threading
 from collections import defaultdict
 from functools import partial
 from itertools import count
+from math import inf
 
 from msgspec.structs import replace
 
@@ -156,6 +157,20 @@ class Bare(OnService, MemoryDriver):
 
 
 @sound
+class SweepsWhatHasLapsed(Full):
+    def deadline(self, key, head):
+        return head.expires_at
+
+    async def sweep(self, tenant, user, now):
+        heads = self.heads(tenant, user)
+        due = [(key, head) for key, head in heads if (self.deadline(key, head) or inf) <= now]
+        return sum([await self.remove(key, head) for key, head in due])
+
+    async def remove(self, key, head):
+        return await self.delete(key, head)
+
+
+@sound
 class CallsEveryErrorUnknown(Full):
     def translate(self, error):
         return hs.OutcomeUnknownError(str(error))
@@ -259,6 +274,19 @@ class SmallItems(Items):
 @sound
 class LeavesPlaceholders(Items):
     deletes_conditionally = False
+
+
+@sound
+class SendsPartsWithTheHead(Items):
+    """Keeps as little as it can in the head item."""
+
+    limits = Limits(item_bytes=300_000, recent_bytes=1, slot_bytes=1, batch_bytes=100_000)
+
+    async def put_head(self, place, item, parts):
+        with self._lock:
+            if etag := await super().put_head(place, item, {}):
+                await self.put_parts(place, parts)
+            return etag
 
 
 class OnSqlite(SqliteDriver):

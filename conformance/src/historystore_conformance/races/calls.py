@@ -156,7 +156,7 @@ def _verify_observation(
     """Require a read or a listing to show one of the states that the conversation was in."""
     if isinstance(result, Failed) or (result is None and call.method != "read"):
         return
-    if call.method in ("read", "read_at_once"):
+    if call.method in ("read", "read_at_once") and call.arguments[0] == key:
         head = result and result.head
         state = next((each for each in states if each.head == head), states[0])
         state.verify(f"from {subject}", result, call.arguments[1])
@@ -164,5 +164,5 @@ def _verify_observation(
         heads, known = [head for each, head in result if each == key], [s.head for s in states]
         for head in heads:
             require(f"a head from {subject}", head in known, "one that was stored", head)
-        if call.method == "scan" and None not in known:
+        if call.method == "scan" and call.arguments == key[:2] and None not in known:
             require(f"how often {subject} lists the key", len(heads) == 1, "1", len(heads))

@@ -12,6 +12,7 @@ from functools import partial
 from statistics import fmean
 from typing import Any
 
+from ..checks import Violation
 from ..lab import Lab
 from ..threads import Worker
 from .calls import attempt
@@ -26,6 +27,7 @@ a busy machine takes longer, but tries as many steps."""
 _LONGEST = 120.0  # seconds by the clock, which only a distant server comes to
 _ROUND_TRIP = 200e-6  # seconds: a step that takes this long probably reaches the storage
 _MOST_ROUND_TRIPS, _MOST_VISITS = 8, 3
+_SHARED_STATE = "Calls on one driver object may share a connection, a cursor or a buffer."
 
 
 @contextmanager
@@ -93,13 +95,13 @@ class _Explorer:
         """Run the scene's calls alone, to learn their steps and how long they take."""
         arena, runs = self.arena, []
         for rival in [each for each in scene.rivals if each not in self._timings] * 2:
-            arena.prepare(scene.commits)
+            arena.prepare(scene.start)
             calls, began = arena.calls(rival, is_rival=True), time.monotonic()
             results = self._worker.start(partial(self._rival, calls)).result()
             self._timings.setdefault(rival, []).append(time.monotonic() - began)
             arena.judge(f"{rival!r} {self._where}", calls, results)
         for _ in range(2):
-            arena.prepare(scene.commits)
+            arena.prepare(scene.start)
             stepper, calls = Stepper(arena.driver), arena.calls(scene.paused)
             arena.judge(f"{scene.paused!r} alone", calls, stepper.run(calls))
             runs.append(stepper.durations())
@@ -125,7 +127,7 @@ class _Explorer:
         """Pause for up to `patience` times what the rival usually takes. Return if it ended."""
         arena, scene, timings = self.arena, pause.scene, self._timings[rival]
         prepared_at = time.monotonic()
-        arena.prepare(scene.commits)
+        arena.prepare(scene.start)
         ours, theirs = arena.calls(scene.paused), arena.calls(rival, is_rival=True)
         caller, where = self._rival, self._where
         if rival == "neighbour here":
@@ -147,8 +149,13 @@ class _Explorer:
         if started:  # the call may have taken another path, and not come to the step
             ours, results = ours + theirs, results + started[0].result()
         subject = f"a race of {scene.paused!r}, paused at {pause.step}, with {rival!r} {where}"
-        arena.judge(subject, ours, results)
-        kind = scene.commits, scene.paused, rival, ended or patience
+        try:
+            arena.judge(subject, ours, results)
+        except Violation as violation:
+            if rival == "neighbour here":
+                violation.cause = f"{_SHARED_STATE} Otherwise: {violation.cause}"
+            raise
+        kind = scene.start, scene.paused, rival, ended or patience
         count, fastest = self._races.get(kind, (0, _LONGEST))
         self._races[kind] = count + 1, min(fastest, time.monotonic() - prepared_at)
         return ended

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import enum
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from historystore.documents import DocumentDriver, HeadItem, Manifest
 from historystore.driver import Append, Change, Query
 
 from ..checks import blaming, expect
@@ -17,13 +19,29 @@ from ..lab import Lab
 from .calls import Call, judge
 
 _LARGE = 400_000  # bytes: a driver may store such a value in several steps
+_LONG = 1_030  # commits: a driver may read or write such a log in several requests
+
+
+def item_name() -> str:
+    """An epoch or a part's id, as `DocumentDriver` makes them."""
+    return os.urandom(10).hex()
+
+
+class Start(enum.Enum):
+    """What is stored when a scene begins."""
+
+    NOTHING = enum.auto()
+    LEFTOVERS = enum.auto()
+    """A placeholder and a part, as an interrupted creation leaves in a `DocumentDriver`."""
+    SHORT = enum.auto()
+    LONG = enum.auto()
+    LARGE = enum.auto()
 
 
 class Scene(NamedTuple):
     """One call that is paused, and the rivals that run in its pauses. Each names an action."""
 
-    commits: int
-    """How many the conversation has at the start. With none, it does not exist."""
+    start: Start
     paused: str
     rivals: Sequence[str]
 
@@ -33,15 +51,17 @@ class Scene(NamedTuple):
         return [each for each in self.rivals if each in (self.rivals[0], "observe")]
 
 
-NOTHING, SHORT, LONG = 0, 3, 1_030  # a driver may read or write a long log in several requests
+NOTHING, LEFTOVERS, SHORT, LONG, LARGE = Start
 
-WRITERS = ("swap", "touch", "rewrite", "append", "resend", "delete", "recreate", "create")
+_CREATORS = ("create", "recreate", "create large", "recreate large")
+WRITERS = ("swap", "touch", "rewrite", "append", "resend", "delete", *_CREATORS)
 """The rivals that change the conversation itself."""
 
 _WRITE_RIVALS = ("swap", "touch", "append", "delete", "recreate", "observe")
 _READ_RIVALS = ("rewrite", "touch", "append", "delete", "recreate")
 _SCENES = (
-    Scene(SHORT, "delete", (*_WRITE_RIVALS, "neighbour")),
+    Scene(SHORT, "delete", (*_WRITE_RIVALS, "neighbour", "neighbour here")),
+    Scene(LARGE, "delete", ("recreate large",)),
     Scene(SHORT, "swap", (*_WRITE_RIVALS, "neighbour", "neighbour here")),
     Scene(SHORT, "append", (*_WRITE_RIVALS, "resend", "rewrite", "neighbour here")),
     Scene(SHORT, "checked append", ("append", "rewrite")),
@@ -56,36 +76,46 @@ _SCENES = (
     Scene(NOTHING, "create long", ("observe",)),
     Scene(SHORT, "read", (*_READ_RIVALS, "neighbour here")),
     Scene(LONG, "read", ("rewrite",)),
+    Scene(LARGE, "read", ("recreate large",)),
     Scene(SHORT, "read tail", (*_READ_RIVALS, "resend as a swap")),
     Scene(SHORT, "read_at_once", (*_READ_RIVALS, "resend as a swap")),
-    Scene(SHORT, "list", ("append", "delete")),
+    Scene(SHORT, "list", ("append", "delete", "neighbour here")),
     Scene(SHORT, "clean", ("rewrite", "recreate")),
     Scene(NOTHING, "clean", ("create large",)),
+    Scene(LEFTOVERS, "clean", ("create large", "create")),
 )
 
 
 class Arena:
     """The conversation that racers meet on, and a neighbour of the same user."""
 
-    def __init__(self, lab: Lab) -> None:
-        self.chat, self._neighbour = Conversation(lab), Conversation(lab, "neighbour")
+    def __init__(self, lab: Lab, name: str = "chat") -> None:
+        self.chat, self._neighbour = Conversation(lab, name), Conversation(lab, "neighbour")
         self.driver, self._token = self.chat.driver, b""
 
     def scenes(self) -> Iterator[Scene]:
         """The scenes, without the actions that this driver has no method for."""
         for scene in _SCENES:
-            self.prepare(min(scene.commits, SHORT))
+            if scene.start is LEFTOVERS and not isinstance(self.driver.unwrapped, DocumentDriver):
+                continue
+            self.prepare(NOTHING if scene.start in (NOTHING, LEFTOVERS) else SHORT)
             if self.calls(scene.paused):
                 yield scene._replace(rivals=[each for each in scene.rivals if self.calls(each)])
 
-    def prepare(self, commits: int) -> None:
+    def prepare(self, start: Start) -> None:
         chat, self._token = self.chat, os.urandom(12)
-        if commits:
-            chat.swap(self._restart(commits))
+        if start is LARGE:
+            chat.swap(chat.restart(chat.value(_LARGE), 1))
+        elif start in (SHORT, LONG):
+            chat.swap(self._restart(_LONG) if start is LONG else self._restart())
         elif chat.head:
             chat.delete()
+        if start is LEFTOVERS:
+            place = self.driver.place(chat.key)
+            self.driver.put_head(place, HeadItem(None, None, Manifest(item_name())), {})
+            self.driver.put_parts(place, {item_name(): b"spare"})
 
-    def _restart(self, commits: int = SHORT) -> Change:
+    def _restart(self, commits: int = 3) -> Change:
         change = self.chat.restart(*[1] * commits, state=self.chat.value(), ttl=HOUR)
         return replace(change, slots={**change.slots, "record/a": self.chat.value()})
 
@@ -100,8 +130,18 @@ class Arena:
             token = os.urandom(12) if is_rival and action == "append" else self._token
             return chat.appending(1, 1, state=chat.value(), token=token, **fields)
 
-        def anew(each: Conversation) -> Call:
-            return Call("swap", (each.key, None, replace(each.restart(2, 2), reset=False)))
+        def anew(each: Conversation, first: int | bytes = 2) -> Call:
+            return Call("swap", (each.key, None, replace(each.restart(first, 2), reset=False)))
+
+        def one_of_each(each: Conversation) -> list[Call]:
+            """Any of these may overwrite what the paused call keeps on its driver object."""
+            return [
+                anew(each),
+                Call("append", (each.key, each.appending(1))),
+                Call("delete", (each.key, each.restart(1).head)),  # at a tag that it never had
+                Call("read", (each.key, EVERYTHING)),
+                Call("scan", (tenant, "nobody")),
+            ]
 
         tail = Query(0, None, 2, ["state", "record/a"], self._token)
         actions: dict[str, Callable[[], list[Call]]] = {
@@ -113,7 +153,7 @@ class Arena:
             "reset": lambda: swap(self._restart()),
             "create": lambda: swap(self._restart()),
             "create large": lambda: swap(chat.restart(chat.value(_LARGE), 1)),
-            "create long": lambda: swap(self._restart(LONG)),
+            "create long": lambda: swap(self._restart(_LONG)),
             "append": lambda: [Call("append", (key, appending()))],
             "checked append": lambda: [
                 Call("append", (key, appending(expected=chat.head and chat.head.revision)))
@@ -125,8 +165,9 @@ class Arena:
             ],
             "delete": lambda: [Call("delete", (key, chat.head))],
             "recreate": lambda: [*actions["delete"](), anew(chat)],
+            "recreate large": lambda: [*actions["delete"](), anew(chat, chat.value(_LARGE))],
             "neighbour": lambda: [anew(self._neighbour)],
-            "neighbour here": lambda: [anew(self._neighbour)],  # on the paused driver object
+            "neighbour here": lambda: one_of_each(self._neighbour),  # on the paused driver object
             "read": lambda: [Call("read", (key, EVERYTHING))],
             "read tail": lambda: [Call("read", (key, tail))],
             "read_at_once": lambda: [Call("read_at_once", (key, tail))],

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import os
+import time
 from base64 import b64encode, urlsafe_b64encode
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
 import historystore as hs
+from historystore.driver import Query
 
 from ..checks import expect, present
-from ..conversation import Conversation
+from ..conversation import Conversation, now
 from ..lab import Lab, said
 from ..rule import NotApplicable, Promise, rule
 
@@ -52,7 +54,7 @@ class _Search:
 
 @rule(Promise.GONE_IS_GONE, needs="dump", schedule="alone")
 def after_driver_calls(lab: Lab) -> None:
-    """What `swap` or `delete` removes is in no raw name or value, be it small or large."""
+    """What `swap`, `delete` or expiry removes is in no raw name or value, be it small or large."""
     if not lab.session.has("driver"):
         raise NotApplicable("only for stores with driver")
     for size in (12, 300_000):
@@ -69,10 +71,17 @@ def _remove_through_driver(lab: Lab, size: int) -> None:
         each.append(each.appending(value(f"{of} commit"), state=value(f"{of} old state")))
         each.swap(each.touch(metadata=value(f"{of} old metadata")))
         each.swap(each.touch({"state": value(f"{of} state")}, metadata=value(f"{of} metadata")))
-        kinds = "commit", "old state", "state", "old metadata", "metadata"
+        kinds = ["commit", "old state", "state", "old metadata", "metadata"]
+        if each.driver.takes_bundles:
+            lineage = each.swap(each.change(value(f"{of} commit that was bundled"))).lineage
+            bundle = each.cut(1, value(f"{of} bundle"))
+            each.swap(replace(bundle, head=replace(bundle.head, lineage=lineage)))
+            kinds += "commit that was bundled", "bundle"
         return [f"{of} {kind}" for kind in kinds]
 
     deleted, reset = fill(chat, "the deleted"), fill(other, "the reset")
+    lapsing = Conversation(lab, "lapsing")
+    lapsed = fill(lapsing, "the lapsed")
     name = search.mark("a slot's name")
     chat.swap(
         replace(chat.change(value("a cut commit")), slots={name: value("a slot's old value")})
@@ -85,9 +94,20 @@ def _remove_through_driver(lab: Lab, size: int) -> None:
             "a slot's removal": (lambda: chat.swap(chat.touch({name: None})), slot),
             "a reset": (lambda: other.swap(other.restart(1)), reset),
             "a delete": (chat.delete, deleted),
+            "expiry and a sweep": (lambda: _expire(lapsing), lapsed),
         }
     )
     other.delete()
+
+
+def _expire(chat: Conversation) -> None:
+    """Let the service or `sweep` remove the conversation, and delete it only if neither does."""
+    chat.swap(chat.touch(updated_at=now(), ttl=20_000))
+    time.sleep(0.03)
+    chat.driver.sweep(chat.key.tenant, None, now())
+    if answer := chat.driver.read(chat.key, Query(for_write=True)):
+        chat.driver.delete(chat.key, answer.head)
+    chat.driver.sweep(chat.key.tenant, None, now())
 
 
 @rule(Promise.GONE_IS_GONE, needs="dump", schedule="alone")

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from historystore.driver import Query
 
-from ...checks import expect, present, require_separate
+from ...checks import blaming, expect, present, require_separate
 from ...conversation import Conversation, expect_listed
 from ...drivers import EVERYTHING, stored_heads
 from ...lab import Lab
@@ -15,9 +15,13 @@ from ...rule import driver_rule
 _ALIKE = ["a", "A", "a ", "ab", "a%", "a_", "a*", "%61", "é", "e\u0301", "e", "1", "01", "😀", "😁"]
 _SEPARATORS = ":/|#_-."
 _LONG = "é" * 255 + "x"
+_SCOPE_CAUSE = (
+    "A scan matches its scope by a prefix, a pattern or a folded id. Or its range of keys ends "
+    "too soon: characters go on past U+FFFF."
+)
 
 
-def _alike_conversations(lab: Lab) -> list[Conversation]:
+def alike_conversations(lab: Lab) -> list[Conversation]:
     ids = [(text, "u") for text in _ALIKE] + [("c", text) for text in _ALIKE]
     ids += [(_LONG + "x" * 75 + end, "u") for end in "ab"] + [("c", _LONG + end) for end in "ab"]
     ids += [(f"a{mark}b", "u") for mark in _SEPARATORS]
@@ -35,7 +39,7 @@ def _alike_conversations(lab: Lab) -> list[Conversation]:
 @driver_rule("Ids are joined with a separator, folded, cut short, or matched by prefix or pattern.")
 def ids_are_exact(lab: Lab) -> None:
     """Keys that look alike are separate for `read`, `swap`, `delete` and `scan`."""
-    chats, owners = _alike_conversations(lab), dict[str, object]()
+    chats, owners = alike_conversations(lab), dict[str, object]()
     for chat in chats:
         if found := chat.driver.read(chat.key, Query(for_write=True)):
             require_separate(chat.key, owners.get(found.head.tag))
@@ -43,9 +47,9 @@ def ids_are_exact(lab: Lab) -> None:
     driver, tenant = chats[0].driver, lab.tenant()
     for user in ("a", "A", "a%", "a_", "a*", "e", "b", _LONG + "a", None):
         scope = [each for each in chats if each.key[0] == tenant and user in (None, each.key[1])]
-        expect_listed(
-            f"a scan of user {user!a:.30}", stored_heads(driver.scan, tenant, user), scope
-        )
+        with blaming(_SCOPE_CAUSE):
+            entries = stored_heads(driver.scan, tenant, user)
+            expect_listed(f"a scan of user {user!a:.30}", entries, scope)
     for pattern in ("%", "*", "_"):
         entries = stored_heads(driver.scan, tenant + pattern, None)
         expect_listed(f"a scan of a tenant that ends in {pattern}", entries, [])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import string
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -18,7 +19,7 @@ from ...rule import NotApplicable, driver_rule
 
 # These sort differently by code point, by UTF-16, by a collation, and when joined to another id.
 _NAMES = ["B", "a", "a b", "é", "\uffff", "😀"]
-_FOREIGN_HEADS = 500
+FOREIGN_HEADS = 500
 
 
 def _created(lab: Lab, users: Sequence[str], **fields: int) -> list[Conversation]:
@@ -38,8 +39,8 @@ def _outsider(lab: Lab, user: str, **fields: int) -> Conversation:
 def _ours_among_all(lab: Lab, entries: Iterator[Entry], count: int) -> list[Entry] | None:
     """The rule's own entries in a listing of the whole store, unless too many others are there."""
     with suppress(hs.UnreadableError):  # a shared server may hold what this release cannot read
-        everyone = list(islice(entries, count + _FOREIGN_HEADS))
-        if len(everyone) < count + _FOREIGN_HEADS:
+        everyone = list(islice(entries, count + FOREIGN_HEADS))
+        if len(everyone) < count + FOREIGN_HEADS:
             return [entry for entry in everyone if entry[0].tenant.startswith(lab.tenant())]
     return None
 
@@ -130,9 +131,14 @@ def expired_lists_all(lab: Lab) -> None:
     driver.must_offer("expired")
     chats, lapse = _created(lab, "uvuvuw", ttl=HOUR), {"now": moment, "ttl": 200_000}
     chats[0].append(chats[0].appending(1, **lapse))
-    for chat in chats[1:]:
+    chats[1].swap(chats[1].restart(1, **lapse))
+    for chat in chats[2:]:
         chat.swap(chat.touch(updated_at=moment, ttl=lapse["ttl"]))
     chats += _created(lab, "x", **lapse)
+    appended, started = Conversation(lab, "appended"), Conversation(lab, "started")
+    appended.append(appended.appending(1, **lapse))
+    driver.append_or_start(started.key, started.appending(1, may_create=False), lapse["ttl"])
+    chats += appended, started
     outsider = _outsider(lab, "u", **lapse)
     time.sleep(1.25)  # a service may count deadlines in whole seconds
     for key, head in stored_heads(driver.expired, tenant, now(), limit=2):
@@ -209,3 +215,22 @@ def recent_in_tenant_is_ordered(lab: Lab) -> None:
     """`recent_in_tenant` gives a tenant's current heads, down by time, user and conversation."""
     users = ["a!", "B", "\uffff", "😀", "é", "a b", "a", "a", "a", "a b"]
     _follows_writes(lab, "recent_in_tenant", users)
+
+
+@driver_rule("A cursor or `before` holds ids that are not escaped, or are trimmed or cut short.")
+def cursors_hold_any_id(lab: Lab) -> None:
+    """A listing can go on from any key, whatever its ids hold."""
+    marks = f" {string.punctuation}%41\u2028😀"
+    ids = [f"{marks} ", f"{marks}  ", *(marks + "é" * 230 + end for end in "ab")]
+    driver, tenant = bare_driver(lab), lab.tenant()
+    chats = [Conversation(lab, name, user) for user in ids[1:3] for name in ids]
+    moment = now()
+    for chat in chats:
+        chat.swap(chat.change(1, now=moment, ttl=HOUR))
+    of_user, user = chats[: len(ids)], chats[0].key.user
+    for scope, wanted in (((tenant, None), chats), ((tenant, user), of_user)):
+        expect_listed("a scan by 1", stored_heads(driver.scan, *scope, limit=1), wanted)
+    if lapsed := list(stored_heads(driver.expired, tenant, now() + 2 * HOUR, limit=1)):
+        expect_listed("`expired` by 1", lapsed, chats)
+    verify_recent(driver.recent, (tenant, user), of_user, 1)
+    verify_recent(driver.recent_in_tenant, (tenant,), chats, 1)

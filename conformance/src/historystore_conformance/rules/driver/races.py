@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import asyncio
 import random
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import ExitStack
 from functools import partial
 from itertools import count
 from typing import Any
 
-from historystore.driver import Query
+from msgspec.structs import replace
 
-from ...checks import expect
-from ...conversation import Contents, Conversation, expect_listed
-from ...drivers import BareDriver, Entry, bare_driver, stored_heads
+from historystore.driver import Query, Snapshot
+
+from ...checks import Violation, expect
+from ...conversation import HOUR, Contents, Conversation, expect_listed, fresh, now
+from ...drivers import EVERYTHING, BareDriver, Entry, bare_driver, stored_heads
 from ...lab import Lab
-from ...races.calls import Call, Failed, attempt
+from ...races.calls import Call, Failed, attempt, judge
 from ...races.exploring import explore, switching_every
 from ...races.pausing import Step, Stepper
 from ...races.remote import another_process
@@ -28,7 +31,7 @@ from ...threads import Worker
 
 _CAUSE = "A call is several steps, and another can come between them."
 _RACERS = 4
-_MOST_LISTING_STEPS = 40
+_MOST_STEPS = 40
 
 
 @driver_rule(_CAUSE, concurrent=True, slow=True)
@@ -71,30 +74,120 @@ def listings_outlast_a_delete(lab: Lab) -> None:
 
 
 def _beside_a_delete(lab: Lab, call: Call, chat: Conversation) -> list[tuple[Step, list[Entry]]]:
-    """What a listing gives if `chat` is deleted at each of its steps, the slowest ones first."""
-    rehearsal, rival, outcomes = Stepper(chat.driver), BareDriver(lab.other), []
-    if rehearsal.run([call]) == [None]:
+    """What a listing gives if `chat` is deleted at each of its steps."""
+    rival = BareDriver(lab.other)
+    if attempt(chat.driver, [call]) == [None]:
         return []  # the driver has no such index
-    durations, deletes = rehearsal.durations(), list[Future[list[Any]]]()
+
+    def prepare() -> None:
+        if chat.driver.read(chat.key, Query(for_write=True)) is None:
+            chat.contents = Contents()
+        chat.swap(chat.change(1))  # which also makes it the newest
+
+    def delete() -> None:
+        attempt(rival, [Call("delete", (chat.key, chat.head))])
+
+    outcomes = list(_at_each_step(chat.driver, call, prepare, delete))
+    prepare()
+    # `calls_are_atomic` judges errors.
+    return [(step, found) for step, found in outcomes if isinstance(found, list)]
+
+
+def _at_each_step(
+    driver: BareDriver, call: Call, prepare: Callable[[], None], rival: Callable[[], None]
+) -> Iterator[tuple[Step, Any]]:
+    """What `call` gives if `rival` runs at each of its steps, the slowest ones first."""
     began = time.monotonic()
-    chat.swap(chat.change(1))  # which also makes it the newest
+    prepare()
     patience = max(0.01, 5 * (time.monotonic() - began))
+    rehearsal, started = Stepper(driver), list[Future[None]]()
+    rehearsal.run([call])
+    durations = rehearsal.durations()
 
     def pause() -> None:
-        delete = Call("delete", (chat.key, chat.head))
-        deletes.append(worker.start(partial(attempt, rival, [delete])))
-        wait(deletes, patience)  # the delete may need a lock that the paused call holds
+        started.append(worker.start(rival))
+        wait(started, patience)  # the rival may need a lock that the paused call holds
 
     with Worker() as worker:
-        for step in sorted(durations, key=lambda step: -durations[step])[:_MOST_LISTING_STEPS]:
-            [found] = Stepper(chat.driver, step, pause).run([call])
-            wait(deletes)
-            if isinstance(found, list):  # `calls_are_atomic` judges errors
-                outcomes.append((step, found))
-            if chat.driver.read(chat.key, Query(for_write=True)) is None:
-                chat.contents = Contents()
-                chat.swap(chat.change(1))
-    return outcomes
+        # The later rounds of a loop must not crowd out the lines that follow it.
+        steps = sorted(durations, key=lambda step: (step.visit > 3, -durations[step]))
+        for step in steps[:_MOST_STEPS]:
+            prepare()
+            [result] = Stepper(driver, step, pause).run([call])
+            while started:
+                started.pop().result()
+            yield step, result
+
+
+@driver_rule(
+    "The driver finds that a conversation has lapsed, and removes it in a later step. Make that "
+    "removal conditional on the tag.",
+    concurrent=True,
+    slow=True,
+)
+def expiry_spares_a_new_start(lab: Lab) -> None:
+    """No call that has come upon a lapsed conversation removes a new one that takes its key."""
+    chat, rival = Conversation(lab), BareDriver(lab.other)
+    key, (tenant, user, _) = chat.key, chat.key
+
+    def start(driver: BareDriver, **fields: int) -> None:
+        """As the core does. The model is left empty if the write does not surely apply."""
+        chat.contents, head = Contents(), Query(for_write=True)
+        [found] = attempt(driver, [Call("read", (key, head))])
+        base = found.head if isinstance(found, Snapshot) else None
+        change = replace(chat.restart(1, state=chat.value(), **fields), reset=base is not None)
+        if attempt(driver, [Call("swap", (key, base, change))]) == [True]:
+            chat.contents = Contents().after(change)
+
+    def lapse() -> None:
+        start(chat.driver, now=now() - 2 * HOUR, ttl=HOUR)
+        chat.contents = Contents()
+
+    for call in (
+        Call("sweep", (tenant, user, now())),
+        Call("expired", (tenant, now())),
+        Call("scan", (tenant, user)),
+        Call("read", (key, EVERYTHING)),
+    ):
+        if chat.driver.offers(call.method):
+            for step, _ in _at_each_step(chat.driver, call, lapse, partial(start, rival)):
+                if chat.head:
+                    chat.verify(f"of a new start, made while `{call.method}` was paused at {step}")
+
+
+@driver_rule(
+    "A write is several steps, and is undone only on an `Exception`. `CancelledError` is not one.",
+    slow=True,
+)
+def cancelled_calls_are_whole(lab: Lab) -> None:
+    """Cancelled wherever it suspends, a write is all or nothing, and can be sent again."""
+    driver = bare_driver(lab)
+    if driver.mode != "asyncio":
+        raise NotApplicable("only a driver whose mode is asyncio can be cancelled in mid-call")
+
+    def cancel() -> None:
+        raise asyncio.CancelledError
+
+    def trial(action: str, step: Step | None) -> Stepper:
+        # A cancelled write may still be on its way, so each has a conversation of its own.
+        arena, stepper = Arena(lab, f"chat-{fresh()}"), Stepper(driver, step, cancel)
+        arena.prepare(SHORT)
+        chat, calls = arena.chat, arena.calls(action)
+        stepper.run(calls)
+        before, subject = chat.contents, f"{action!r}, cancelled at {step}"
+        try:
+            for _ in range(2):
+                doubtful = [(call, Failed("cancelled", True, True)) for call in calls]
+                judge(subject, chat.key, before, doubtful, driver.read(chat.key, EVERYTHING))
+                attempt(driver, calls)
+        except Violation as violation:
+            violation.cause = ""  # the rule's own fits better than that of a race
+            raise
+        return stepper
+
+    for action in ("swap", "rewrite", "reset", "append", "delete"):
+        for step in list(trial(action, None).durations())[:_MOST_STEPS]:
+            trial(action, step)
 
 
 class _FreeRace(ExitStack):

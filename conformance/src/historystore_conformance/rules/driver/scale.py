@@ -18,10 +18,11 @@ from ...drivers import BareDriver, bare_driver, stored_heads
 from ...lab import Lab
 from ...rule import driver_rule
 from .listings import verify_recent, verify_whole_store
+from .tokens import skip_versions
 
 _MIB = 2**20
 _METADATA_BYTES = 256 * 1024
-_NEARBY_SECONDS = 0.002  # a store that can write this fast has time for 1,000 users as well
+NEARBY_SECONDS = 0.002  # a store that can write this fast has time for 1,000 users as well
 _PAGE_CAUSE = "The service caps a page, by count or by bytes, and the driver takes it for the end."
 
 
@@ -71,7 +72,7 @@ def many_conversations(lab: Lab) -> None:
         return chat
 
     chats = [created(tenant, "many", f"chat-{number}") for number in range(count)]
-    users = count if min(timings) < _NEARBY_SECONDS else count // 8
+    users = count if min(timings) < NEARBY_SECONDS else count // 8
     chats += [created(tenant, f"user-{number}", "chat") for number in range(users)]
     _verify_listings(lab, chats, 500, 3 * count)
     chats += [created(f"{tenant}-{number}", "user", "chat") for number in range(count // 10)]
@@ -138,6 +139,21 @@ def many_slots(lab: Lab) -> None:
                 chat.delete()
                 chat.swap(chat.change(1))
             chat.verify(f"after many slots went by {removal}")
+
+
+@driver_rule("A read, a write or a removal of tokens stops at the service's cap.", slow=True)
+def many_tokens(lab: Lab) -> None:
+    """Of over 1,000 tokens the newest are found, and none outlasts a reset or a delete."""
+    chat = Conversation(lab)
+    chat.swap(chat.change(1))
+    for removal in ("reset", "delete"):
+        skip_versions(chat, past_a_thousand(lab))
+        chat.verify("with many tokens")
+        chat.verify("for the newest token", Query(token=chat.contents.tokens[-1].id))
+        if removal == "delete":
+            chat.delete()
+        chat.swap(chat.restart(1))
+        chat.verify(f"after many tokens went by {removal}")
 
 
 @driver_rule("A column, an item or a reply is cut short at the service's cap on bytes.", slow=True)

@@ -25,7 +25,7 @@ def tokens_outlast_the_window(lab: Lab) -> None:
     chat = Conversation(lab)
     first = chat.appending(1, now=now() - 30 * 24 * HOUR)
     chat.append(first)
-    _skip_versions(chat, TOKEN_WINDOW - 4)
+    skip_versions(chat, TOKEN_WINDOW - 4)
     for _ in range(3):
         chat.swap(chat.touch({"record/a": chat.value()}))
     chat.swap(chat.cut(0, 1))
@@ -44,7 +44,7 @@ def tokens_outlast_the_window(lab: Lab) -> None:
     chat.verify("after the other conversation's delete", Query(token=first.token))
 
 
-def _skip_versions(chat: Conversation, count: int) -> None:
+def skip_versions(chat: Conversation, count: int) -> None:
     """Add many versions and their tokens in one swap, as a copy from another store does."""
     head = present("the head", chat.head)
     versions = range(head.version + 1, head.version + count + 1)
@@ -77,7 +77,10 @@ def dropped_tokens_are_reported(lab: Lab) -> None:
     if not appends:
         raise NotApplicable("the driver declines every append")
     _verify_forgotten(chat, appends)
-    _skip_versions(chat, 4 * TOKEN_WINDOW)
+    write(1, ahead=HOUR // 30)  # later still, so that the swap which drops it must report it too
+    skip_versions(chat, 4 * TOKEN_WINDOW)
+    _verify_forgotten(chat, appends)
+    chat.swap(chat.touch({"record/a": chat.value()}))
     _verify_forgotten(chat, appends)
     write(3)
     chat.swap(chat.cut(1, 1))

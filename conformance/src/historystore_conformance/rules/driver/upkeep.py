@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import historystore as hs
@@ -13,7 +13,7 @@ from ...checks import Violation, expect, require
 from ...conversation import HOUR, Contents, Conversation, fresh, now
 from ...drivers import EVERYTHING, BareDriver, bare_driver, stored_heads
 from ...lab import Lab
-from ...rule import driver_rule
+from ...rule import Promise, driver_rule, rule
 
 
 @contextmanager
@@ -106,3 +106,39 @@ def lapsed_is_whole_or_gone(lab: Lab) -> None:
             chat.contents = chat.contents.after(change)
             return chat.verify("of a new conversation at that key")
     raise Violation("a swap from what `read` gave for a lapsed conversation", "True", "False")
+
+
+@rule(
+    Promise.DRIVER_CONTRACT,
+    needs="driver",
+    schedule="background",
+    cause="The service or `sweep` goes by a copy of the deadline, which a kind of write leaves as "
+    "it was, or which is held in 32 bits.",
+)
+def old_deadlines_are_void(lab: Lab) -> None:
+    """After any write that lifts or puts off a deadline, nothing is removed at the old one."""
+    year = 365 * 24 * HOUR
+    renewals: dict[str, Callable[[Conversation], object]] = {
+        "lifted by a swap": lambda chat: chat.swap(chat.touch(ttl=None)),
+        "lifted by a reset": lambda chat: chat.swap(chat.restart(1)),
+        "lifted by a delete": _create_again,
+        "put off by an append": lambda chat: chat.append(chat.appending(1, ttl=HOUR)),
+        # In seconds, these pass 2**31 and 2**32.
+        "put off by 30 years": lambda chat: chat.swap(chat.touch(ttl=30 * year)),
+        "put off by 100 years": lambda chat: chat.swap(chat.change(1, ttl=100 * year)),
+    }
+    chats = {name: Conversation(lab, name) for name in renewals}
+    for name, chat in chats.items():
+        with lab.within(1):
+            chat.swap(chat.change(1, state=chat.value(), ttl=int(lab.unit * 1e6)))
+            renewals[name](chat)
+    time.sleep(lab.unit + 1.05)  # a service may count deadlines in whole seconds
+    chat.driver.sweep(lab.tenant(), None, now())
+    for name, each in chats.items():
+        each.verify(f"past a deadline that was {name}")
+    chat.verify_listed("past the old deadlines", *chats.values())
+
+
+def _create_again(chat: Conversation) -> None:
+    chat.delete()
+    chat.swap(chat.change(1))

@@ -43,24 +43,6 @@ def swap_stores_all(lab: Lab) -> None:
         chat.verify("with an empty value in a slot")
 
 
-@driver_rule("A head at version 0, or with no commits, is taken for no conversation.")
-def heads_need_no_messages(lab: Lab) -> None:
-    """A head with no messages and no version is stored, listed and deleted like any other."""
-    chat = Conversation(lab)
-    blank = blank_head(fresh(), now(), chat.guard)
-    chat.swap(Change(blank, 0, slots={"record/a": chat.value()}))
-    chat.verify("with only a slot")
-    chat.verify_listed("with only a slot")
-    again = chat.driver.swap(chat.key, None, chat.restart(1))
-    expect("a creation over a head with no messages", again, False)
-    chat.append(chat.appending(1, expected=hs.EMPTY))
-    chat.verify("after a first append")
-    chat.swap(chat.cut(0))
-    chat.verify("after a cut of every commit")
-    chat.delete()
-    chat.verify("after a delete")
-
-
 @driver_rule("The condition is missing, or is on the version or revision and not the exact tag.")
 def swap_compares_tags(lab: Lab) -> None:
     """`swap` and `delete` change nothing unless the stored tag is the base's."""
@@ -145,12 +127,30 @@ def delete_removes_all(lab: Lab) -> None:
         chat.delete()
 
 
-@driver_rule("The driver trusts what it remembers, or an etag comes back after a delete.")
+@driver_rule("A head at version 0, or with no commits, is taken for no conversation.")
+def heads_need_no_messages(lab: Lab) -> None:
+    """A head with no messages and no version is stored, listed and deleted like any other."""
+    chat = Conversation(lab)
+    blank = blank_head(fresh(), now(), chat.guard)
+    chat.swap(Change(blank, 0, slots={"record/a": chat.value()}))
+    chat.verify("with only a slot")
+    chat.verify_listed("with only a slot")
+    again = chat.driver.swap(chat.key, None, chat.restart(1))
+    expect("a creation over a head with no messages", again, False)
+    chat.append(chat.appending(1, expected=hs.EMPTY))
+    chat.verify("after a first append")
+    chat.swap(chat.cut(0))
+    chat.verify("after a cut of every commit")
+    chat.delete()
+    chat.verify("after a delete")
+
+
+@driver_rule("The driver trusts what it remembers, or an etag outlasts an append or a delete.")
 def objects_agree(lab: Lab) -> None:
     """A second driver object sees each change at once, and cannot write from what it saw before."""
     chat = Conversation(lab)
     ours, theirs = chat.driver, BareDriver(lab.other)
-    for rival in ("touched", "rewritten", "re-created"):
+    for rival in ("touched", "appended to", "rewritten", "re-created"):
         for call in ("swap", "delete", "append", "read"):
             seen, late = chat.swap(chat.change(1)), chat.change(1)
             chat.verify("before another object's write")
@@ -158,6 +158,8 @@ def objects_agree(lab: Lab) -> None:
             if rival == "re-created":
                 chat.delete()
                 chat.swap(chat.change(1))
+            elif rival == "appended to":
+                chat.append(chat.appending(1))
             else:
                 chat.swap(chat.cut(0, 1) if rival == "rewritten" else chat.touch())
             chat.driver, subject = ours, f"that another object has {rival}"
