@@ -69,8 +69,8 @@ def test_a_broken_driver_fails_five_runs_of_five(adapter, name, tmp_path_factory
 
 @pytest.mark.parametrize("driver", SOUND)
 def test_a_sound_driver_passes_the_quick_rules(driver):
-    waits = BY_NAME["driver.expired-lists-all"]
-    rules = [rule for rule in DRIVER_RULES if not rule.slow and rule is not waits]
+    waits = "driver.expired-lists-all", "driver.old-deadlines-are-void"
+    rules = [rule for rule in DRIVER_RULES if not rule.slow and rule.name not in waits]
     report = run(target_of(driver), [*rules, BY_NAME["faults.outage"]])
     assert report.verdict == "incomplete", str(report)
 

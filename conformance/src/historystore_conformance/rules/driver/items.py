@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Collection
+from statistics import median
 from typing import Any
 
 from msgspec.structs import replace
@@ -19,8 +20,9 @@ from ...races.scenes import item_name
 from ...rule import NotApplicable, driver_rule
 from .ids import alike_conversations
 from .listings import FOREIGN_HEADS, verify_recent
-from .scale import NEARBY_SECONDS, past_a_thousand
+from .scale import past_a_thousand
 
+_QUICK_PUT = 0.001  # seconds: a store this fast has time for over 1,000 places
 _MANIFEST_CAUSE = "The manifest is not stored whole. Store what `encode_manifest` gives."
 
 
@@ -190,7 +192,7 @@ def sweep_finds_spare_parts(lab: Lab) -> None:
     # The first place alone fills a page of a listing of parts.
     spare = {live: live.put_parts(past_a_thousand(lab)), reserved: reserved.put_parts(1)}
     timings = list[float]()
-    while len(spare) < 112 or (min(timings) < NEARBY_SECONDS and len(spare) < 1_100):
+    while len(spare) < 112 or (median(timings) < _QUICK_PUT and len(spare) < 1_100):
         each, began = _Place(Conversation(lab, f"chat-{len(spare)}")), time.monotonic()
         spare[each] = each.put_parts(1)
         timings.append(time.monotonic() - began)

@@ -22,7 +22,7 @@ from .tokens import skip_versions
 
 _MIB = 2**20
 _METADATA_BYTES = 256 * 1024
-NEARBY_SECONDS = 0.002  # a store that can write this fast has time for 1,000 users as well
+_NEARBY_SECONDS = 0.002  # a store that can write this fast has time for 1,000 users as well
 _PAGE_CAUSE = "The service caps a page, by count or by bytes, and the driver takes it for the end."
 
 
@@ -72,7 +72,7 @@ def many_conversations(lab: Lab) -> None:
         return chat
 
     chats = [created(tenant, "many", f"chat-{number}") for number in range(count)]
-    users = count if min(timings) < NEARBY_SECONDS else count // 8
+    users = count if min(timings) < _NEARBY_SECONDS else count // 8
     chats += [created(tenant, f"user-{number}", "chat") for number in range(users)]
     _verify_listings(lab, chats, 500, 3 * count)
     chats += [created(f"{tenant}-{number}", "user", "chat") for number in range(count // 10)]

@@ -13,7 +13,7 @@ from ...checks import Violation, expect, require
 from ...conversation import HOUR, Contents, Conversation, fresh, now
 from ...drivers import EVERYTHING, BareDriver, bare_driver, stored_heads
 from ...lab import Lab
-from ...rule import Promise, driver_rule, rule
+from ...rule import driver_rule
 
 
 @contextmanager
@@ -108,12 +108,9 @@ def lapsed_is_whole_or_gone(lab: Lab) -> None:
     raise Violation("a swap from what `read` gave for a lapsed conversation", "True", "False")
 
 
-@rule(
-    Promise.DRIVER_CONTRACT,
-    needs="driver",
-    schedule="background",
-    cause="The service or `sweep` goes by a copy of the deadline, which a kind of write leaves as "
-    "it was, or which is held in 32 bits.",
+@driver_rule(
+    "The service or `sweep` goes by a copy of the deadline, which a kind of write leaves as it "
+    "was, or which is held in 32 bits."
 )
 def old_deadlines_are_void(lab: Lab) -> None:
     """After any write that lifts or puts off a deadline, nothing is removed at the old one."""
