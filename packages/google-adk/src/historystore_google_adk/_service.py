@@ -86,15 +86,12 @@ class HistoryStoreSessionService(BaseSessionService):
         config: GetSessionConfig | None = None,
     ) -> Session | None:
         key, config = Key(app_name, user_id, session_id), config or GetSessionConfig()
-        (history, events), read = await asyncio.gather(
-            self._load(key, config), self._shared.read(key)
-        )
-        if history.revision == EMPTY:
+        found, read = await asyncio.gather(self._load(key, config), self._shared.read(key))
+        if found is None:
             return None
-        stored = Stored.of(history)
-        shared = await self._shared.values_after(key, stored.pending, read)
-        time = stored.last_update_time(history)
-        return _session(key, history.revision, stored.values | shared, time, events)
+        session, stored = found
+        session.state |= await self._shared.values_after(key, stored.pending, read)
+        return session
 
     async def list_sessions(
         self, *, app_name: str, user_id: str | None = None
@@ -178,7 +175,11 @@ class HistoryStoreSessionService(BaseSessionService):
                 f"Session {key} has changed since it was read. Get it again, then append."
             ) from error
 
-    async def _load(self, key: Key, config: GetSessionConfig) -> tuple[History, list[Event]]:
+    async def _load(self, key: Key, config: GetSessionConfig) -> tuple[Session, Stored] | None:
+        """The session with only its own state, and what is stored beside its events.
+
+        It returns no history, since asyncio holds a task's result until the caller next waits.
+        """
         last, after = config.num_recent_events, config.after_timestamp
         if isinstance(config, WindowConfig):
             window = config.window
@@ -190,11 +191,15 @@ class HistoryStoreSessionService(BaseSessionService):
             tail = None if last is None or after is not None else max(last, 1)
             history = await self._store.load(key, last=tail, live=True)
             messages = history.messages
+        if history.revision == EMPTY:
+            return None
         if after is not None:
             messages = [each for each in messages if each.get("timestamp", after) >= after]
         if last is not None:
             messages = messages[-last:] if last else []
-        return history, build_events(key, history, messages)
+        events, stored = build_events(key, history, messages), Stored.of(history)
+        time = stored.last_update_time(history)
+        return _session(key, history.revision, stored.values, time, events), stored
 
     async def _listed_values(self, head: Head) -> Values | None:
         """A listed session's own state, or None if the conversation is not ADK's."""
