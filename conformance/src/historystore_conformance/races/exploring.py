@@ -24,9 +24,12 @@ BUDGET = 8.0
 """Seconds for the steps that are not round trips. Each race counts as the fastest of its kind, so
 a busy machine takes longer, but tries as many steps."""
 
+EARLY_VISITS = 3
+"""The rounds of a loop that are worth a pause each. Later ones seldom show anything new."""
+
 _LONGEST = 120.0  # seconds by the clock, which only a distant server comes to
 _ROUND_TRIP = 200e-6  # seconds: a step that takes this long probably reaches the storage
-_MOST_ROUND_TRIPS, _MOST_VISITS = 8, 3
+_MOST_ROUND_TRIPS = 8
 _SHARED_STATE = "Calls on one driver object may share a connection, a cursor or a buffer."
 
 
@@ -110,7 +113,7 @@ class _Explorer:
         pauses = []
         for rank, step in enumerate(sorted(durations, key=lambda step: -durations[step])):
             is_round_trip = durations[step] > _ROUND_TRIP and rank < _MOST_ROUND_TRIPS
-            if is_round_trip or step.visit <= _MOST_VISITS:
+            if is_round_trip or step.visit <= EARLY_VISITS:
                 pauses.append(_Pause(scene, step, rank, is_round_trip))
         return pauses
 

@@ -13,13 +13,13 @@ from msgspec.structs import replace
 from historystore.documents import DocumentDriver, HeadItem, Manifest
 
 from ...checks import blaming, expect, present, require, require_separate
-from ...conversation import HOUR, Conversation, expect_listed, expect_same, now
-from ...drivers import BareDriver, stored_heads
+from ...conversation import HOUR, Conversation, expect_same, now
+from ...drivers import BareDriver
 from ...lab import Lab
 from ...races.scenes import item_name
 from ...rule import NotApplicable, driver_rule
 from .ids import alike_conversations
-from .listings import FOREIGN_HEADS, verify_recent
+from .listings import FOREIGN_HEADS, verify_listings
 from .scale import past_a_thousand
 
 _QUICK_PUT = 0.001  # seconds: a store this fast has time for over 1,000 places
@@ -96,19 +96,13 @@ def head_items_are_conditional(lab: Lab) -> None:
 def listings_pass_over_placeholders(lab: Lab) -> None:
     """Listings are complete however many placeholders lie between the heads."""
     places = [_Place(Conversation(lab, f"chat-{number:02}")) for number in range(16)]
-    chats, driver, tenant = [each.chat for each in places[3::4]], places[0].driver, lab.tenant()
+    chats = [each.chat for each in places[3::4]]
     for each in places:
         if each.chat in chats:
             each.chat.swap(each.chat.change(1, ttl=HOUR))
         else:
             each.put_placeholder(None)
-    for user in ("user", None):
-        entries = stored_heads(driver.scan, tenant, user, limit=2)
-        expect_listed("a scan among placeholders", entries, chats)
-    if lapsed := list(stored_heads(driver.expired, tenant, now() + 2 * HOUR, limit=2)):
-        expect_listed("`expired` among placeholders", lapsed, chats)
-    verify_recent(driver.recent, (tenant, "user"), chats, 2)
-    verify_recent(driver.recent_in_tenant, (tenant,), chats, 2)
+    verify_listings(lab, chats, "user", 2)
 
 
 @driver_rule("Parts are found by a prefix, a pattern or a folded form of their place.", slow=True)

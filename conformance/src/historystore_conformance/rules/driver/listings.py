@@ -181,6 +181,21 @@ def verify_recent(
     return True
 
 
+def verify_listings(lab: Lab, chats: Sequence[Conversation], user: str, limit: int) -> None:
+    """Check each listing of the tenant and of `user`. All the heads have a TTL of an hour."""
+    driver, tenant = bare_driver(lab), lab.tenant()
+    of_user = [chat for chat in chats if chat.key.user == user]
+    for whose, scope in ((user, of_user), (None, chats)):
+        entries = stored_heads(driver.scan, tenant, whose, limit=limit)
+        expect_listed(f"a scan of user {whose!r} by {limit}", entries, scope)
+    verify_recent(driver.recent, (tenant, user), of_user, limit)
+    verify_recent(driver.recent_in_tenant, (tenant,), chats, limit)
+    if driver.offers("expired"):  # the default is the scan above
+        lapsed = list(stored_heads(driver.expired, tenant, now() + 2 * HOUR, limit=limit))
+        if lapsed:  # a driver that goes by its server's clock lists none of them yet
+            expect_listed(f"`expired` by {limit}", lapsed, chats)
+
+
 def _follows_writes(lab: Lab, method: str, users: Sequence[str]) -> None:
     driver, moment = bare_driver(lab), now()
     driver.must_offer(method)
@@ -222,15 +237,8 @@ def cursors_hold_any_id(lab: Lab) -> None:
     """A listing can go on from any key, whatever its ids hold."""
     marks = f" {string.punctuation}%41\u2028😀"
     ids = [f"{marks} ", f"{marks}  ", *(marks + "é" * 230 + end for end in "ab")]
-    driver, tenant = bare_driver(lab), lab.tenant()
     chats = [Conversation(lab, name, user) for user in ids[1:3] for name in ids]
     moment = now()
     for chat in chats:
         chat.swap(chat.change(1, now=moment, ttl=HOUR))
-    of_user, user = chats[: len(ids)], chats[0].key.user
-    for scope, wanted in (((tenant, None), chats), ((tenant, user), of_user)):
-        expect_listed("a scan by 1", stored_heads(driver.scan, *scope, limit=1), wanted)
-    if lapsed := list(stored_heads(driver.expired, tenant, now() + 2 * HOUR, limit=1)):
-        expect_listed("`expired` by 1", lapsed, chats)
-    verify_recent(driver.recent, (tenant, user), of_user, 1)
-    verify_recent(driver.recent_in_tenant, (tenant,), chats, 1)
+    verify_listings(lab, chats, chats[0].key.user, 1)

@@ -22,7 +22,7 @@ from ...conversation import HOUR, Contents, Conversation, expect_listed, fresh, 
 from ...drivers import EVERYTHING, BareDriver, Entry, bare_driver, stored_heads
 from ...lab import Lab
 from ...races.calls import Call, Failed, attempt, judge
-from ...races.exploring import explore, switching_every
+from ...races.exploring import EARLY_VISITS, explore, switching_every
 from ...races.pausing import Step, Stepper
 from ...races.remote import another_process
 from ...races.scenes import NOTHING, SHORT, Arena
@@ -110,7 +110,7 @@ def _at_each_step(
 
     with Worker() as worker:
         # The later rounds of a loop must not crowd out the lines that follow it.
-        steps = sorted(durations, key=lambda step: (step.visit > 3, -durations[step]))
+        steps = sorted(durations, key=lambda step: (step.visit > EARLY_VISITS, -durations[step]))
         for step in steps[:_MOST_STEPS]:
             prepare()
             [result] = Stepper(driver, step, pause).run([call])

@@ -13,11 +13,11 @@ import historystore as hs
 from historystore.documents import DocumentDriver
 from historystore.driver import Change, Commit, Query, Token
 
-from ...conversation import HOUR, Conversation, expect_listed, hidden_key, now
+from ...conversation import HOUR, Conversation, expect_listed, hidden_key
 from ...drivers import BareDriver, bare_driver, stored_heads
 from ...lab import Lab
 from ...rule import driver_rule
-from .listings import verify_recent, verify_whole_store
+from .listings import verify_listings, verify_whole_store
 from .tokens import skip_versions
 
 _MIB = 2**20
@@ -41,20 +41,10 @@ def _as_far_as_items_go(driver: BareDriver) -> AbstractContextManager[None]:
 
 
 def _verify_listings(lab: Lab, chats: list[Conversation], *limits: int) -> None:
-    """Check each listing of the tenant and of the user "many". All the heads have a TTL."""
-    driver, tenant = bare_driver(lab), lab.tenant()
-    of_user = [chat for chat in chats if chat.key.user == "many"]
+    """Check the listings of the tenant, of the user "many", and of the user who comes last."""
     for limit in limits:
-        for user, scope in (("many", of_user), (None, chats)):
-            entries = stored_heads(driver.scan, tenant, user, limit=limit)
-            expect_listed(f"a scan of user {user!r} by {limit}", entries, scope)
-        verify_recent(driver.recent, (tenant, "many"), of_user, limit)
-        verify_recent(driver.recent_in_tenant, (tenant,), chats, limit)
-        if driver.offers("expired"):
-            lapsed = list(stored_heads(driver.expired, tenant, now() + 2 * HOUR, limit=limit))
-            if lapsed:  # a driver that goes by its server's clock lists none of them yet
-                expect_listed(f"`expired` by {limit}", lapsed, chats)
-    last = chats[-1]
+        verify_listings(lab, chats, "many", limit)
+    driver, last = bare_driver(lab), chats[-1]
     expect_listed("a scan of the last user", stored_heads(driver.scan, *last.key[:2]), [last])
 
 
