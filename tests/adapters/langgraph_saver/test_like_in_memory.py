@@ -242,8 +242,12 @@ def test_a_message_that_is_changed_in_place_is_stored_again():
 
     def run(checkpointer):
         graph = chain(checkpointer, answer, change)
-        graph.invoke(say("Go"), THREAD, durability="sync")
+        # LangGraph waits for a checkpoint, but not for a node's writes. One worker stores those
+        # first, so that the next node cannot change the message before any saver has seen it.
+        graph.invoke(say("Go"), {**THREAD, "max_concurrency": 1}, durability="sync")
         graph.get_state(THREAD).values["messages"][0].additional_kwargs["seen"].append("later")
         return comparable(graph.get_state_history(THREAD))
 
-    assert run(saver(hs.open("memory://"))) == run(InMemorySaver())
+    history = run(saver(hs.open("memory://")))
+    assert history == run(InMemorySaver())
+    assert ["rating=5" in snapshot for snapshot in history] == [True, False, False, False]
