@@ -43,6 +43,14 @@ def chain(checkpointer, *nodes, state=MessagesState):
     return builder.compile(checkpointer=checkpointer)
 
 
+def in_order(graph):
+    """With `durability="sync"`, each node starts only once all before it is stored.
+
+    LangGraph waits for a checkpoint but not for a node's writes. One worker sends those first.
+    """
+    return graph.with_config(max_concurrency=1)
+
+
 def say(text):
     return {"messages": [{"role": "user", "content": text}]}
 

@@ -56,8 +56,8 @@ def history(store):
 
 
 def edit(store, index, change):
-    found = store.load(KEY)
-    store.edit(KEY, index, change(found.messages[index]), expected=found.revision)
+    """It expects no revision, since a run under way may still be saving in the background."""
+    store.edit(KEY, index, change(store.load(KEY).messages[index]), expected=hs.ANY)
 
 
 def with_data(**fields):

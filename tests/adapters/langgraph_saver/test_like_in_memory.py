@@ -23,6 +23,7 @@ from tests.adapters.langgraph_saver.graphs import (
     answer,
     chain,
     comparable,
+    in_order,
     saver,
     say,
 )
@@ -241,10 +242,8 @@ def test_a_message_that_is_changed_in_place_is_stored_again():
         return answer(state)
 
     def run(checkpointer):
-        graph = chain(checkpointer, answer, change)
-        # LangGraph waits for a checkpoint, but not for a node's writes. One worker stores those
-        # first, so that the next node cannot change the message before any saver has seen it.
-        graph.invoke(say("Go"), {**THREAD, "max_concurrency": 1}, durability="sync")
+        graph = in_order(chain(checkpointer, answer, change))
+        graph.invoke(say("Go"), THREAD, durability="sync")
         graph.get_state(THREAD).values["messages"][0].additional_kwargs["seen"].append("later")
         return comparable(graph.get_state_history(THREAD))
 

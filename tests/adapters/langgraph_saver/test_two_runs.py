@@ -16,6 +16,7 @@ from tests.adapters.langgraph_saver.graphs import (
     DeltaState,
     answer,
     chain,
+    in_order,
     logged,
     saver,
     say,
@@ -72,7 +73,7 @@ def test_a_run_that_is_overtaken_is_told(by_id, then, durability):
     config = other.get_state(THREAD).config if by_id else THREAD
     slow = chain(saver(store), interrupted_by(lambda: _elsewhere(other, say("Quick")), then))
     with pytest.raises(hs.ConflictError, match="Another run"):
-        slow.invoke(say("Slow"), config, durability=durability)
+        in_order(slow).invoke(say("Slow"), config, durability=durability)
     assert texts(other.get_state(THREAD).values)[-2] == "Quick"
 
 
@@ -237,8 +238,9 @@ def test_a_run_overtaken_between_its_writes_and_its_checkpoint_adds_nothing_to_t
         return original(*args)
 
     slow.put = put
+    graph = in_order(chain(slow, ask, state=DeltaState))
     with pytest.raises(hs.ConflictError, match="Another run"):
-        chain(slow, ask, state=DeltaState).invoke(given("Slow"), THREAD, durability=durability)
+        graph.invoke(given("Slow"), THREAD, durability=durability)
     assert [other.get_state(THREAD).values] == seen
 
 
