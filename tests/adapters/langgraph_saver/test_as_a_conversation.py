@@ -33,6 +33,7 @@ from tests.adapters.langgraph_saver.graphs import (
     answer,
     chain,
     comparable,
+    in_order,
     logged,
     saver,
     say,
@@ -56,8 +57,8 @@ def history(store):
 
 
 def edit(store, index, change):
-    """It expects no revision, since a run under way may still be saving in the background."""
-    store.edit(KEY, index, change(store.load(KEY).messages[index]), expected=hs.ANY)
+    found = store.load(KEY)
+    store.edit(KEY, index, change(found.messages[index]), expected=found.revision)
 
 
 def with_data(**fields):
@@ -313,7 +314,7 @@ def test_a_run_under_way_does_not_undo_an_edit(then, cache_bytes, pruned, durabi
         graph.checkpointer.get_tuple(THREAD)
         return answer(state)
 
-    graph = chain(saver(store, cache_bytes=cache_bytes), redact, then)
+    graph = in_order(chain(saver(store, cache_bytes=cache_bytes), redact, then))
     graph.invoke(say("On"), THREAD, durability=durability)
     assert logged(store.load(KEY)) == texts(graph.get_state(THREAD).values)
     assert SECRET not in repr([store.load(KEY), stored(store)])
@@ -333,7 +334,8 @@ def test_an_edit_wins_over_a_change_that_a_run_makes_to_its_older_copy(
         edit(store, 0, with_data(content="[redacted]"))
         return {"messages": [each.model_copy(update={"name": "x"}) for each in values["messages"]]}
 
-    graph = chain(saver(store, cache_bytes=cache_bytes), redact_and_change, answer, state=state)
+    checkpointer = saver(store, cache_bytes=cache_bytes)
+    graph = in_order(chain(checkpointer, redact_and_change, answer, state=state))
     graph.invoke({"messages": [HumanMessage("On", id="on")]}, THREAD, durability=durability)
     first, *rest = graph.get_state(THREAD).values["messages"]
     assert (first.content, [each.name for each in rest]) == ("[redacted]", ["x", "x", None])
