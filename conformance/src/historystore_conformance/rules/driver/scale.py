@@ -40,7 +40,7 @@ def _as_far_as_items_go(driver: BareDriver) -> AbstractContextManager[None]:
     return suppress(*[hs.TooLargeError] if _item_bytes(driver) else [])
 
 
-def _verify_listings(lab: Lab, chats: list[Conversation], *limits: int) -> None:
+def _verify_many_are_listed(lab: Lab, chats: list[Conversation], *limits: int) -> None:
     """Check the listings of the tenant, of the user "many", and of the user who comes last."""
     for limit in limits:
         verify_listings(lab, chats, "many", limit)
@@ -64,7 +64,7 @@ def many_conversations(lab: Lab) -> None:
     chats = [created(tenant, "many", f"chat-{number}") for number in range(count)]
     users = count if min(timings) < _NEARBY_SECONDS else count // 8
     chats += [created(tenant, f"user-{number}", "chat") for number in range(users)]
-    _verify_listings(lab, chats, 500, 3 * count)
+    _verify_many_are_listed(lab, chats, 500, 3 * count)
     chats += [created(f"{tenant}-{number}", "user", "chat") for number in range(count // 10)]
     verify_whole_store(lab, chats, 500)
 
@@ -83,7 +83,7 @@ def large_heads(lab: Lab) -> None:
         chat.swap(replace(change, head=replace(change.head, metadata=metadata)))
     chat.append(chat.appending(1))
     chat.verify("with large metadata")
-    _verify_listings(lab, chats, 500)
+    _verify_many_are_listed(lab, chats, 500)
 
 
 @driver_rule("A read, a write or a removal stops at the service's cap on rows.", slow=True)
