@@ -51,6 +51,7 @@ def waiting_runs(tmp_path_factory):
     return {case: future.result() for case, future in runs.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("adapter", "name"), BROKEN)
 def test_a_broken_adapter_fails_the_rule_meant_for_it(adapter, name, request, tmp_path):
     if BY_NAME[name].schedule == "background":
