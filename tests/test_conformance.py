@@ -37,8 +37,8 @@ def default_rules(name, style):
 
 
 def is_quick(name, style, rule):
-    if name in FAKES and style == "async":
-        return False  # the fakes are slow, and one driver class serves both styles
+    if (name, style) == ("s3", "async"):
+        return False  # it is the sync driver in a thread, as the filesystem's is
     return rule.name not in LONGEST_RULES or (style == "sync" and name not in FAKES)
 
 
