@@ -10,6 +10,7 @@ import historystore as hs
 from historystore_conformance import Target
 from historystore_conformance.testing import ConformanceSuite
 from historystore_s3 import AsyncS3HistoryStore, S3HistoryStore
+from historystore_s3.layout import path_of
 from tests.backends.s3 import servers
 from tests.backends.s3.harness import Harness
 from tests.documents.items import KEY, fill, said
@@ -37,6 +38,21 @@ class TestSeaweedFS(ConformanceSuite):
             harness = Harness(f"s3://history?endpoint_url=http://127.0.0.1:{port}")
             harness.client.create_bucket(Bucket="history")
             yield Target.from_url(harness.fresh_url())
+
+
+@pytest.mark.extended
+def test_the_folders_of_erased_users_hide_nobody_on_seaweedfs():
+    *erased, kept = sorted((f"user-{number}" for number in range(20)), key=path_of)
+    with (
+        servers.seaweedfs() as port,
+        hs.open(f"s3://history?endpoint_url=http://127.0.0.1:{port}") as store,
+    ):
+        store.provision()
+        for user in [*erased, kept]:
+            store.append(hs.Key("acme", user, "chat"), [said("hello")])
+        for user in erased:
+            store.erase_user("acme", user)
+        assert [head.key.user for head in store.conversations("acme", limit=2)] == [kept]
 
 
 async def test_a_url_and_a_client_reach_the_same_store_and_the_client_stays_open(

@@ -21,6 +21,8 @@ from . import failures
 _MAX_PREFIX_BYTES = 800  # the store's own names take the rest of S3's 1,024
 _MAX_SEGMENT_BYTES = 255
 _DELETIONS_PER_REQUEST = 1000
+# Always S3's largest page. SeaweedFS counts emptied folders against it, and then reports the end.
+_NAMES_PER_PAGE = 1000
 _NEEDS_RESTORE = ("GLACIER", "DEEP_ARCHIVE")
 _DIRECTORY_BUCKETS = ("--x-s3", "--xa-s3")  # how their names end, and those of their access points
 _ENCRYPTIONS = ("AES256", "aws:kms", "aws:kms:dsse")
@@ -167,12 +169,12 @@ class Bucket:
                 if failure.get("Code") not in ("NoSuchKey", "NoSuchVersion"):
                     raise ClientError({"Error": failure}, "DeleteObjects")
 
-    def walk(self, folder: str, after: str = "", page_size: int = 1000) -> Iterator[Listed]:
+    def walk(self, folder: str, after: str = "") -> Iterator[Listed]:
         """The objects of a folder in order, a page at a time as they are asked for."""
         pages = self.client.get_paginator("list_objects_v2").paginate(
             Bucket=self.name,
             Prefix=self.prefix + folder,
-            PaginationConfig={"PageSize": page_size},
+            PaginationConfig={"PageSize": _NAMES_PER_PAGE},
             **({"StartAfter": self.prefix + after} if after else {}),
         )
         for page in pages:

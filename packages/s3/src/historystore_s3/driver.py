@@ -150,13 +150,13 @@ class S3Driver(DocumentDriver[str]):
         scope = path_of(tenant, user)
         if cursor is not None and not (PLACE.fullmatch(cursor) and cursor.startswith(scope)):
             raise InvalidInputError("after must be the cursor of a page of the same listing.")
-        heads = list(islice(self._heads(scope, cursor, limit + 1), limit + 1))
+        heads = list(islice(self._heads(scope, cursor), limit + 1))
         headers = await self.runtime.map(self._header, heads[:limit])
         return Batch(list(filter(None, headers)), heads[-2].name if len(heads) > limit else None)
 
-    def _heads(self, scope: str, after: str | None = None, page: int = 1000) -> Iterator[Listed]:
+    def _heads(self, scope: str, after: str | None = None) -> Iterator[Listed]:
         """The head objects of a scope, named by their places."""
-        for each in self._bucket.walk(HEADS + scope, HEADS + after if after else "", page):
+        for each in self._bucket.walk(HEADS + scope, HEADS + after if after else ""):
             if PLACE.fullmatch(place := each.name.removeprefix(HEADS)):
                 yield each._replace(name=place)
 
